@@ -1,0 +1,1 @@
+"""Finding and driving Kaldi's programs. Nothing here imports torch."""

@@ -1,0 +1,144 @@
+"""The feature pipeline between feats.scp and a model: CMVN, deltas or LDA, fMLLR. Kaldi computes all of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error, some
+from ..files import digest, write_table
+from ..stamps import Work
+from .archives import Utterances, read_matrices
+from .data import DataDir, write_speakers
+from .jobs import run, sh
+from .models import is_gmm, job_files
+from .options import Options, checked, read_options
+
+# What Kaldi's scripts look for in a GMM or alignment directory.
+PIPELINE_FILES = ("cmvn_opts", "delta_opts", "splice_opts", "final.mat")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """None skips a stage, so Pipeline() takes features as they are."""
+
+    cmvn: Options | None = None
+    deltas: Options | None = None
+    splice: Options | None = None
+    lda: Path | None = None
+    fmllr: bool = False
+
+    @classmethod
+    def of_gmm(cls, folder: Path) -> "Pipeline":
+        """That of a GMM or alignment directory, where an absent option file means Kaldi's defaults."""
+        if not is_gmm(folder) or (folder / "raw_trans.1").exists():
+            raise Error(
+                f"{folder} is not from a GMM on deltas, LDA+MLLT or fMLLR, so we cannot copy its feature pipeline; "
+                "dump the features you want and use them as they are (--raw-feats)"
+            )
+        cmvn = read_options(folder / "cmvn_opts")
+        fmllr = (folder / "trans.1").exists() or (folder / "final.alimdl").exists()
+        if (folder / "final.mat").exists():
+            return cls(cmvn, None, read_options(folder / "splice_opts"), folder / "final.mat", fmllr)
+        return cls(cmvn, read_options(folder / "delta_opts"), fmllr=fmllr)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], source: Path) -> "Pipeline":
+        cmvn, deltas, splice = (None if saved[k] is None else checked(saved[k], source) for k in cls._OPTIONS)
+        return cls(cmvn, deltas, splice, source.parent / "final.mat" if saved["lda"] else None, bool(saved["fmllr"]))
+
+    _OPTIONS = ("cmvn", "deltas", "splice")
+
+    def to_json(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in self._OPTIONS}
+        return {**options, "lda": self.lda and digest(self.lda), "fmllr": self.fmllr}
+
+    def linear_stages(self) -> str:
+        """The stages that are the same linear filter for every speaker, to append to a command."""
+        if self.lda:
+            return sh(" | splice-feats {} ark:- ark:- | transform-feats {} ark:- ark:-", self.splice or (), self.lda)
+        return "" if self.deltas is None else sh(" | add-deltas {} ark:- ark:-", self.deltas)
+
+
+@dataclass(frozen=True)
+class Features:
+    """A data directory seen through a pipeline."""
+
+    data: DataDir
+    pipeline: Pipeline = Pipeline()
+    transform_dir: Path | None = None
+
+    def transforms(self) -> list[Path]:
+        if not self.pipeline.fmllr:
+            return []
+        if not self.transform_dir:
+            raise Error(
+                f"this model reads fMLLR features: give --transform-dir, the GMM's decoding or alignment "
+                f"directory for {self.data}"
+            )
+        return job_files(self.transform_dir, "trans.{}")
+
+    def inputs(self) -> list[object]:
+        return [self.data.feature_inputs(), self.pipeline.to_json(), [digest(path) for path in self.transforms()]]
+
+    def commands(self, work: Work, parts: Iterable[Iterable[str]]) -> list[str]:
+        """For each list of utterances, a command that writes their features to standard output."""
+        folder = work.folder()
+        write_speakers(folder, self.data.utt2spk)
+        first = "copy-feats"
+        if self.pipeline.cmvn is not None:
+            first = sh("apply-cmvn {} --utt2spk=ark:{} ", self.pipeline.cmvn, folder / "utt2spk")
+            first += self._cmvn(work, folder)
+        rest = self.pipeline.linear_stages()
+        if transforms := self.transforms():
+            table = folder / "trans.ark"
+            found = run(work, "fmllr", sh("cat {} >{}; feat-to-len ark:{} ark,t:-", transforms, table, table))
+            self._require_speakers(found.split()[::2], f"{self.transform_dir} has no fMLLR transform")
+            rest += sh(" | transform-feats --utt2spk=ark:{} ark:{} ark:- ark:-", folder / "utt2spk", table)
+        scps = (
+            write_table(folder / f"{number}.scp", {key: self.data.feats[key] for key in part})
+            for number, part in enumerate(parts)
+        )
+        return [first + sh(" scp:{} ark:-", scp) + rest for scp in scps]
+
+    def _cmvn(self, work: Work, folder: Path) -> str:
+        if self.data.has("cmvn.scp"):
+            statistics = self.data.scp("cmvn.scp")
+            self._require_speakers(statistics, f"{self.data.path / 'cmvn.scp'} has no statistics")
+            return sh("scp:{}", write_table(folder / "cmvn.scp", statistics))
+        scp = write_table(folder / "feats.scp", self.data.feats)
+        target = sh("ark:{}", folder / "cmvn.ark")
+        run(work, "cmvn", sh("compute-cmvn-stats --spk2utt=ark:{} scp:{} ", folder / "spk2utt", scp) + target)
+        return target
+
+    def _require_speakers(self, found: Iterable[str], fault: str) -> None:
+        # Kaldi would only warn, and leave their utterances out.
+        if missing := sorted(set(self.data.utt2spk.values()) - set(found)):
+            raise Error(f"{fault} for speaker {some(missing)} of {self.data}; was it made for other data?")
+
+    def read(self, work: Work) -> Utterances:
+        """Every utterance that has frames, in order."""
+        import numpy as np
+
+        (command,) = self.commands(work, [self.data.feats])
+        width = 0
+        for key, matrix in read_matrices(work, "features", command):
+            if not len(matrix):
+                continue
+            if not np.isfinite(matrix).all():
+                if self.pipeline != Pipeline():  # CMVN spreads one bad value over a speaker: find its origin
+                    Features(self.data).check(work)
+                raise Error(f"utterance {key} of {self.data} has NaN or infinite features; compute them again")
+            if width not in (0, matrix.shape[1]):
+                raise Error(f"utterance {key} of {self.data} has {matrix.shape[1]} features, and others {width}")
+            width = matrix.shape[1]
+            yield key, matrix
+        if not width:
+            raise Error(
+                f"no features came from {self.data}; are they of another kind or size than the model's?\n"
+                f"The log is {work.log / 'features.log'}"
+            )
+
+    def check(self, work: Work) -> None:
+        for _ in self.read(work):
+            pass

@@ -1,0 +1,87 @@
+"""Facts about Kaldi model directories, and checks that two of them belong together."""
+
+import re
+import shutil
+from pathlib import Path
+
+from ..errors import Error
+from ..files import digest, read_text, require
+from ..stamps import Work
+from .jobs import run, sh
+
+
+def info(work: Work, model_dir: Path, program: str = "am-info") -> dict[str, int]:
+    """Counts such as "pdfs" and "transition-ids"; gmm-info adds "gaussians" and the features' "dimension"."""
+    require(model_dir, "a Kaldi model directory", "final.mdl")
+    lines = run(work, "info", sh("{} {}", program, model_dir / "final.mdl")).splitlines()
+    return {line.split()[-2]: int(line.split()[-1]) for line in lines}
+
+
+def is_gmm(model_dir: Path) -> bool:
+    require(model_dir, "a Kaldi model directory", "final.mdl")
+    with (model_dir / "final.mdl").open("rb") as file:
+        return b"<DiagGMM>" in file.read()
+
+
+def job_files(folder: Path, pattern: str) -> list[Path]:
+    """Files such as ali.{}.gz. num_jobs says how many count: an earlier run may have left more."""
+    what = f"a Kaldi directory with {pattern.format('N')}"
+    require(folder, what, "num_jobs")
+    count = read_text(folder / "num_jobs").strip()
+    if not count.isdecimal() or not int(count):
+        raise Error(f"{folder / 'num_jobs'} should hold the number of jobs")
+    names = [pattern.format(job + 1) for job in range(int(count))]
+    require(folder, what, *names)
+    return [folder / name for name in names]
+
+
+def copy_files(source: Path, target: Path, *names: str) -> None:
+    """Copy those that exist."""
+    for name in names:
+        if (source / name).is_file():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, target / name)
+
+
+def copy_transition_model(work: Work, source: Path, target: Path) -> None:
+    """What a hybrid keeps of the GMM."""
+    run(work, "transitions", sh("copy-transition-model {} {}", source / "final.mdl", target / "final.mdl"))
+    copy_files(source, target, "tree")
+
+
+def _mismatch(first: Path, second: Path, detail: str) -> Error:
+    return Error(f"{first} and {second} come from different trees ({detail}); use directories made from one GMM")
+
+
+def check_same_tree(first: Path, second: Path) -> None:
+    if (first / "tree").exists() and (second / "tree").exists() and digest(first / "tree") != digest(second / "tree"):
+        raise _mismatch(first, second, "their tree files differ")
+    check_same_phones(first, second)
+
+
+def check_same_phones(first: Path, second: Path) -> None:
+    paths = [folder / "phones.txt" for folder in (first, second)]
+    if all(path.exists() for path in paths):
+        # Disambiguation symbols vary with the lexicon.
+        one, other = (re.sub(r"(?m)^#.*", "", read_text(path)).split() for path in paths)
+        if one != other:
+            raise _mismatch(first, second, "their phones.txt differ")
+
+
+def check_graph(work: Work, graph: Path, model_dir: Path) -> None:
+    require(graph, "a decoding graph directory", "HCLG.fst", "words.txt")
+    check_same_phones(graph, model_dir)
+    counts = info(work, model_dir)
+    # A graph keeps no tree, but its disambiguation symbols start just past the last transition id.
+    for name, expected in ("num_pdfs", counts["pdfs"]), ("disambig_tid.int", counts["transition-ids"] + 1):
+        found = read_text(graph / name).split()[:1] if (graph / name).exists() else []
+        if found and found != [str(expected)]:
+            raise _mismatch(graph, model_dir, f"{name} has {found[0]}, and the model needs {expected}")
+    home = graph.resolve().parent  # where mkgraph.sh is usually told to put it
+    if (home / "tree").exists() and (model_dir / "tree").exists() and info(work, home) == counts:
+        check_same_tree(home, model_dir)
+
+
+def pdf_phones(work: Work, model_dir: Path) -> dict[int, str]:
+    listing = run(work, "phones", sh("show-transitions {} {}", model_dir / "phones.txt", model_dir / "final.mdl"))
+    return {int(pdf): phone for phone, pdf in re.findall(r"phone = (\S+) hmm-state = \d+ \S*pdf = (\d+)", listing)}

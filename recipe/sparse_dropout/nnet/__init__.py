@@ -1,0 +1,1 @@
+"""The networks and their training. Nothing here runs a Kaldi program."""

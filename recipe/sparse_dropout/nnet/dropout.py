@@ -1,0 +1,40 @@
+"""The dropout rule: equations 2 to 7 of the paper."""
+
+import torch
+from torch import Tensor, nn
+
+
+class SparseDropout(nn.Module):
+    """An activation function and its dropout: use it in place of `nn.Sigmoid()` or `nn.ReLU()`.
+
+    A unit with pre-activation z and s = sigmoid(z) is dropped with probability p = gamma * s * (1 - s). Training
+    passes on its output y or 0, with no rescaling; evaluation passes on the expectation y * (1 - p).
+    `SparseDropout(gamma=0, rate=r)` is standard dropout, with p = r.
+    """
+
+    def __init__(self, gamma: float = 1.2, rate: float = 0.0, activation: str = "sigmoid") -> None:
+        super().__init__()
+        if not (0 <= gamma <= 4 and 0 <= rate < 1) or (gamma and rate):
+            raise ValueError("give gamma from 0 to 4, or gamma=0 and a rate from 0 to under 1")
+        if activation not in ("sigmoid", "relu"):
+            raise ValueError("activation must be sigmoid or relu")
+        self.gamma, self.rate, self.activation = gamma, rate, activation
+
+    def activate(self, z: Tensor) -> Tensor:
+        return z.sigmoid() if self.activation == "sigmoid" else z.relu()
+
+    def probability(self, z: Tensor, y: Tensor) -> Tensor | float:
+        if not self.gamma:
+            return self.rate
+        s = y if self.activation == "sigmoid" else z.sigmoid()
+        return self.gamma * torch.addcmul(s, s, s, value=-1)  # gamma times equation 4
+
+    def forward(self, z: Tensor) -> Tensor:
+        y = self.activate(z)
+        p = self.probability(z, y)
+        if self.training:
+            return y * (torch.rand_like(y, dtype=torch.float32) >= p)  # equations 2 and 5
+        return y * (1 - p)  # equations 3 and 6
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma}, rate={self.rate}, activation={self.activation}"

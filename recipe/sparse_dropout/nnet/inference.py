@@ -1,0 +1,38 @@
+"""Running a trained network over a stream of utterances."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from ..errors import Error
+from .network import Network
+
+GROUP_FRAMES = 8192  # short utterances are run together, to keep a GPU busy
+
+Utterance = tuple[str, np.ndarray]
+
+
+def _groups(utterances: Iterable[Utterance]) -> Iterator[list[Utterance]]:
+    group, frames = [], 0
+    for utterance in utterances:
+        group.append(utterance)
+        frames += len(utterance[1])
+        if frames >= GROUP_FRAMES:
+            yield group
+            group, frames = [], 0
+    if group:
+        yield group
+
+
+def outputs(network: Network, utterances: Iterable[Utterance], posteriors: bool = False) -> Iterator[Utterance]:
+    """Each utterance's log-likelihoods, or its posteriors."""
+    for group in _groups(utterances):
+        keys, matrices = zip(*group, strict=True)
+        lengths = [len(matrix) for matrix in matrices]
+        features = torch.from_numpy(np.concatenate(matrices, dtype=np.float32)).to(network.mean.device)
+        scores = network(features, lengths).exp_() if posteriors else network.log_likelihoods(features, lengths)
+        for key, matrix in zip(keys, scores.cpu().split(lengths), strict=True):
+            if not np.isfinite(matrix.numpy()).all():
+                raise Error(f"the network's outputs for utterance {key} are NaN or infinite; train the model again")
+            yield key, matrix.numpy()
