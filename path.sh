@@ -8,5 +8,8 @@ if [[ -d $sparse_dropout_root/recipe/sparse_dropout ]]; then
   export PYTHONPATH=$sparse_dropout_root/recipe${PYTHONPATH:+:$PYTHONPATH}
 fi
 if [[ -d $sparse_dropout_root/utils ]]; then PATH=$sparse_dropout_root/utils:$PATH; fi
-PATH=$(python3 -m sparse_dropout.kaldi.install || echo "$PATH")
+if ! PATH=$(python3 -m sparse_dropout.kaldi.install 2>/dev/null || { echo "$PATH" && false; }); then
+  echo "error: the recipe needs python3 to be version 3.11 or later" >&2
+  return 1
+fi
 export PATH LC_ALL=C PYTHONUTF8=1

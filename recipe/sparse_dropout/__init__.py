@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .nnet.store import load_model
 
 __all__ = ["SparseDropout", "load_model"]
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,9 @@ def _cmd(text: str) -> str:
     return text.strip()
 
 
-def parser(description: str, *paths: str, settings: bool = True, prog: str | None = None) -> argparse.ArgumentParser:
+def parser(
+    description: str, *paths: str, settings: bool = True, resources: bool = True, prog: str | None = None
+) -> argparse.ArgumentParser:
     """A parser with the common options, and a positional argument for each of `paths`."""
     parser = argparse.ArgumentParser(prog=prog, description=description, allow_abbrev=False)
     for name in paths:
@@ -40,6 +42,8 @@ def parser(description: str, *paths: str, settings: bool = True, prog: str | Non
     if settings:
         parser.add_argument("--config", type=Path, metavar="FILE", help="settings that differ from conf/paper.toml")
         parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; repeatable")
+    if not resources:
+        return parser
     parser.add_argument("--nj", type=positive, default=Resources().nj, metavar="N", help="Kaldi jobs at once (cores)")
     parser.add_argument("--cmd", type=_cmd, default="", help="run.pl, queue.pl or slurm.pl, with its options")
     parser.add_argument("--device", type=_device, default="auto", help="auto (a GPU if any), cpu, cuda or cuda:N")

@@ -94,7 +94,7 @@ class Data:
 @dataclass(frozen=True)
 class BestPath:
     lm_weights: tuple[float, ...] = within((1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0), 0.1, 100)
-    beam: float = within(12.0, 1, 1000)
+    beam: float = within(8.0, 1, 1000)
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,9 @@ class Decoding:
         parts, sources = self._sources(work)
         setting = self._setting()
         weights = [weight_of(setting)] if setting else self.config.best_path.lm_weights
-        paths = search.best_paths(work, self.graph, self.model, sources, len(parts), weights, self.config.best_path.beam)
+        paths = search.best_paths(
+            work, self.graph, self.model, sources, len(parts), weights, self.config.best_path.beam
+        )
         self._check_decoded(set.intersection(*(set(found) for found in paths.values())))
         for weight, hypotheses in paths.items():
             self._write_score(work.out, weight, hypotheses)

@@ -57,7 +57,11 @@ class Hybrid:
         made = self.description
         if (raw_dim := next(Features(features.data).read(work))[1].shape[1]) != made.raw_dim:
             raise wrong(f"{raw_dim} a frame, not {made.raw_dim}")
-        if made.mfcc is not None and (theirs := options_of(features.data, raw_dim)) and not same_kind(theirs, made.mfcc):
+        if (
+            made.mfcc is not None
+            and (theirs := options_of(features.data, raw_dim))
+            and not same_kind(theirs, made.mfcc)
+        ):
             raise wrong(f"their MFCC options are {' '.join(theirs)}, not {' '.join(made.mfcc)}")
         network = load_model(self.dir, choose_device(work.resources.device))
         if fp32:
@@ -86,7 +90,9 @@ def shard_archives(work: Work, matrices: Utterances, parts: Sequence[Sequence[st
         yield folder / f"{number}.ark"
 
 
-def forward(model: Hybrid, features: Features, wspecifier: str, resources: Resources, posteriors: bool, fp32: bool) -> None:
+def forward(
+    model: Hybrid, features: Features, wspecifier: str, resources: Resources, posteriors: bool, fp32: bool
+) -> None:
     def counted(matrices: Utterances) -> Utterances:
         left = dict(features.data.utt2spk)
         with progress("forward", total := len(left)) as report:

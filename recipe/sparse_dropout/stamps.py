@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +70,7 @@ def temporary_work(resources: Resources) -> Iterator[Work]:
 class Step:
     name: str
     dir: Path
-    inputs: Callable[[], dict[str, object]]  # called late, when earlier steps have run
+    inputs: Callable[[], dict[str, object]]  # called when earlier steps have run; a value may be a function too
     make: Callable[[Work], None]
     finish: Callable[[Work], None] | None = None  # for work that needs the files in their final place
     guest: bool = False  # the directory may hold anyone's files
@@ -83,14 +83,15 @@ class Step:
     def record(self) -> dict[str, Any]:
         return read_json(self.stamp) if self.stamp.exists() else {"files": {}}
 
-    def _inputs(self) -> dict[str, str]:
-        return {name: fingerprint(value) for name, value in self.inputs().items()}
+    def _inputs(self, ignoring: Sequence[str] = ()) -> dict[str, str]:
+        wanted = {name: value for name, value in self.inputs().items() if name not in ignoring}
+        return {name: fingerprint(value() if callable(value) else value) for name, value in wanted.items()}
 
-    def why_stale(self) -> str | None:
+    def why_stale(self, ignoring: Sequence[str] = ()) -> str | None:
         record = self.record()
         if "inputs" not in record:
             return "it has not been made"
-        if changed := [name for name, value in self._inputs().items() if record["inputs"].get(name) != value]:
+        if changed := [name for name, value in self._inputs(ignoring).items() if record["inputs"].get(name) != value]:
             return f"{', '.join(changed)} changed"
         for name, made in record["files"].items():
             path = self.dir / name

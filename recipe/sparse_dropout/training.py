@@ -240,7 +240,9 @@ class Finetuning:
         network.randomise(torch.Generator().manual_seed(self.config.seed))
         start = load_tensors(self.dbn) if self.dbn else {"mean": frames.mean, "std": frames.std}
         if len(start["mean"]) != frames.dim:
-            raise Error(f"{self.dbn} was pretrained on {len(start['mean'])} features, but {self.train} gives {frames.dim}")
+            raise Error(
+                f"{self.dbn} was pretrained on {len(start['mean'])} features, but {self.train} gives {frames.dim}"
+            )
         network.load_state_dict(start, strict=False)  # a DBN has visible biases and no output layer
         return network.to(frames.device)
 

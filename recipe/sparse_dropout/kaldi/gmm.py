@@ -26,7 +26,12 @@ def monophone_step(data: Path, lang: Path, target: Path, settings: Gmm) -> Step:
 
     def inputs() -> dict[str, object]:
         source = features()
-        return {"features": source.inputs(), "text": source.data.text, "lang": align.lang_inputs(lang), **asdict(settings)}
+        return {
+            "features": source.inputs(),
+            "text": source.data.text,
+            "lang": align.lang_inputs(lang),
+            **asdict(settings),
+        }
 
     return Step("train", target, inputs, lambda work: _train(work, features(), lang, settings))
 

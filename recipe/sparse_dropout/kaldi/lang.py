@@ -66,7 +66,9 @@ def write_bigram(work: Work, lang: Path, transcripts: Iterable[Sequence[str]]) -
     """G.fst: a Witten-Bell bigram with its back-off multiplied out, so that the graph has no epsilon arcs."""
     number = {word: int(i) for word, i in read_table(lang / "words.txt").items()}
     # Word 0 stands for both ends of an utterance.
-    pairs = Counter(pair for text in transcripts for pair in pairwise([0, *(number[w] for w in text if w in number), 0]))
+    pairs = Counter(
+        pair for text in transcripts for pair in pairwise([0, *(number[w] for w in text if w in number), 0])
+    )
     counts, followers = Counter[int](), Counter[int]()
     for (before, _), count in pairs.items():
         counts[before] += count

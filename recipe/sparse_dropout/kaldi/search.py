@@ -22,7 +22,7 @@ class Source:
     features: str | None = None
 
 
-def _hypotheses(graph: Path, tables: Iterable[Path]) -> Hypotheses:
+def hypotheses(graph: Path, tables: Iterable[Path]) -> Hypotheses:
     words = {number: word for word, number in read_table(graph / "words.txt").items()}
     try:
         return {key: [words[n] for n in line.split()] for path in tables for key, line in read_table(path).items()}
@@ -53,7 +53,7 @@ def best_paths(
         return "\n".join([*lines, sh("rm {}", source.archive)])
 
     run_all(work, "decode", (script(*pair) for pair in enumerate(sources)), jobs)
-    return {weight: _hypotheses(graph, (folder / f"{weight}.{job}" for job in range(jobs))) for weight in weights}
+    return {weight: hypotheses(graph, (folder / f"{weight}.{job}" for job in range(jobs))) for weight in weights}
 
 
 def lattices(
@@ -86,7 +86,7 @@ def rescore(work: Work, graph: Path, decode_dir: Path, weights: Sequence[float])
     folder, files = work.folder(), job_files(decode_dir, "lat.{}.gz")
     template = "cat {} | gunzip | lattice-best-path --lm-scale={} ark:- ark,t:{}"
     run_all(work, "best_path", (sh(template, files, w, folder / str(w)) for w in weights), len(weights))
-    return {weight: _hypotheses(graph, [folder / str(weight)]) for weight in weights}
+    return {weight: hypotheses(graph, [folder / str(weight)]) for weight in weights}
 
 
 def word_times(

@@ -56,6 +56,8 @@ def passes_trial(device: torch.device, dtype: torch.dtype) -> bool:
             if not (ours - right).norm() < 0.1 * (right - old).norm():
                 raise ArithmeticError("its results differ from PyTorch's")
     except Exception as error:  # a missing compiler, header or library: Triton raises many kinds
-        warn(f"Triton cannot run the fused step here ({str(error)[:200]}); using the plain PyTorch step, which is slower")
+        warn(
+            f"Triton cannot run the fused step here ({str(error)[:200]}); using the plain PyTorch step, which is slower"
+        )
         return False
     return True

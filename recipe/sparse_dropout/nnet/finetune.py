@@ -47,7 +47,9 @@ class FinetuneCourse:
         if not loss < 1.5 * math.log(len(self.network.log_priors)) + 1:
             return "blew up"
         had_learnt = any(record["loss"] < 0.9 * self.prior_loss for record in history)
-        if loss > 0.98 * self.prior_loss and (had_learnt or final or steps > STEPS_TO_START_LEARNING):
+        due, useless = had_learnt or final or steps > STEPS_TO_START_LEARNING, 0.98 * self.prior_loss
+        # The training loss lags and includes dropout's noise, so it needs a second opinion.
+        if due and loss > useless and not self.evaluate()["held_out_loss"] < useless:
             return "did no better than the priors"
         return None
 

@@ -18,9 +18,8 @@ from ..files import FORMAT_VERSION, write_atomic
 from ..progress import progress, say
 from .devices import average, from_first, rank, team_size
 from .frames import Chunk, Frames
-from .plain import TrainStep
+from .plain import TrainStep, block_steps
 
-BLOCK_FRAMES = 8192  # gathered at once, run as one CUDA graph, then averaged between processes
 BLOCKS_PER_CHECK = 16  # reading the loss makes the host wait for the GPU
 MAX_RETRIES = 4
 
@@ -140,7 +139,7 @@ def _epoch(course: Course, frames: Frames, seed: list[int], good: Checkpoint, re
         torch.manual_seed(order_seed)
         order = torch.randperm(len(chunk), device=device)[rank() :: team_size()][: count * batch]
         torch.manual_seed(order_seed + 1 + rank())
-        for index in order.split(max(1, BLOCK_FRAMES // batch) * batch) if count else ():
+        for index in order.split(block_steps(batch) * batch) if count else ():
             size = len(index) // batch
             labels = None if chunk.labels is None else chunk.labels[index].view(size, batch)
             inputs = course.inputs(chunk, index).view(size, batch, -1)

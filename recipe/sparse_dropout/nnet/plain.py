@@ -16,6 +16,11 @@ from .network import Network
 
 ADAM_BETA2 = 0.999
 ADAM_EPSILON = 1e-8
+BLOCK_FRAMES = 8192  # gathered at once, run as one CUDA graph, then averaged between processes
+
+
+def block_steps(batch: int) -> int:
+    return max(1, BLOCK_FRAMES // batch)
 
 
 class TrainStep(Protocol):

@@ -1,0 +1,24 @@
+"""Prints pyproject.toml's requirements, with those of an extra; with --check, says by its status if they are met."""
+
+import re
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+
+def is_met(requirement: str) -> bool:
+    name, _, lowest = requirement.partition(">=")
+    try:
+        found = metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return False
+    return [int(n) for n in re.findall(r"\d+", found)] >= [int(n) for n in re.findall(r"\d+", lowest)]
+
+
+if __name__ == "__main__":
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"].get(sys.argv[-1], [])
+    if "--check" in sys.argv:
+        sys.exit(Path(sys.prefix, "unfinished").exists() or not all(map(is_met, requirements)))
+    print(*requirements, sep="\n")
