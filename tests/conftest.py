@@ -1,0 +1,67 @@
+import os
+
+import pytest
+import torch
+from helpers import SHARED, SMOKE, copy, recipe, unpack
+
+from sparse_dropout.files import locked
+from sparse_dropout.kaldi.install import cache_dir
+from sparse_dropout.stamps import Resources, temporary_work
+from timit_sample import sample_dir
+
+torch.set_num_threads(1)  # the tests run side by side
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """once(name, make) is a folder that `make` fills one time for all the test processes."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+
+    def folder(name, make):
+        with locked(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                make(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample(once):
+    if (cache_dir() / "timit-sample").exists() or not (SHARED / "timit-sample.tar.xz").exists():
+        return sample_dir()
+    return once("sample", lambda folder: unpack("timit-sample", folder)) / "timit-sample"
+
+
+@pytest.fixture(scope="session")
+def smoke(once, sample):
+    """A finished smoke run, in an awkward place. Tests must not change it."""
+    return once("it's a $(run), \"é\"", lambda work: recipe(work, "--corpus", sample, *SMOKE, "--nj", 2))
+
+
+@pytest.fixture
+def own_smoke(smoke, sample, tmp_path):
+    """A copy to change."""
+    work = copy(smoke, tmp_path / "work")
+    recipe(work, "--corpus", sample, *SMOKE, "--stop-stage", 1)  # the lists in data/ hold absolute paths
+    return work
+
+
+@pytest.fixture(scope="session")
+def an4(once):
+    return once("an4", lambda folder: unpack("an4", folder)) / "an4"
+
+
+@pytest.fixture(scope="session")
+def speechocean(once):
+    return once("speechocean", lambda folder: unpack("speechocean", folder)) / "speechocean"
+
+
+@pytest.fixture
+def work():
+    with temporary_work(Resources(2)) as work:
+        yield work

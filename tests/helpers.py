@@ -1,0 +1,89 @@
+"""Running the product as a user does, and Kaldi beside it."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import kaldiio
+import pytest
+
+from sparse_dropout.kaldi.install import environment
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+SMOKE = ["--config", ROOT / "conf/smoke.toml"]
+
+
+def settings(**values):
+    """settings(network__hidden_units=8) is --set network.hidden_units=8."""
+    return [word for key, value in values.items() for word in ("--set", f"{key.replace('__', '.')}={value}")]
+
+
+# Trains on the sample in a second or two.
+TINY = SMOKE + settings(network__hidden_layers=1, network__hidden_units=64, pretrain__gaussian_epochs=1)
+QUICK_LATTICES = settings(decode__beam=6, decode__lattice_beam=2, decode__acoustic_scale=0.25, decode__max_lmwt=6)
+
+
+def env(**more):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{environment()['PATH']}"
+    return {**environment(), "PATH": path, "PYTHONPATH": str(ROOT / "recipe"), "CUDA_VISIBLE_DEVICES": "", **more}
+
+
+def call(*words, cwd=None, ok=True, environ=None):
+    result = subprocess.run(list(map(str, words)), cwd=cwd, env=environ or env(), capture_output=True, text=True)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert (result.returncode == 0) == ok, result.stdout + result.stderr
+    return result
+
+
+def step(name, *words, **options):
+    return call(ROOT / "steps_py" / f"{name}.py", *words, **options)
+
+
+def recipe(work, *words, **options):
+    return call(ROOT / "run.sh", "--work", work, *words, **options)
+
+
+def kaldi(script, *values, cwd=None):
+    filled = script.format(*(shlex.quote(str(value)) for value in values))
+    return call("bash", "-eo", "pipefail", "-c", filled, cwd=cwd).stdout
+
+
+def archive(path):
+    return dict(kaldiio.load_ark(str(path)))
+
+
+def results(work):
+    return json.loads((work / "exp/results.json").read_text())
+
+
+def steps_run(result):
+    """The steps that a command carried out, as "folder: step"."""
+    lines = [line.split(" again, as ")[0] for line in result.stderr.splitlines() if not line.startswith((" ", "=="))]
+    return [line.rpartition("/exp/")[2].rpartition("/data: ")[2] for line in lines if not line.startswith("warning")]
+
+
+def unpack(name, folder):
+    if not (SHARED / f"{name}.tar.xz").exists():
+        pytest.skip(f"needs the {name} setup in ../shared/data")
+    with tarfile.open(SHARED / f"{name}.tar.xz") as tar:
+        tar.extractall(folder, filter="data")
+    return folder / name
+
+
+def copy(source, target):
+    return Path(shutil.copytree(source, target, symlinks=True))
+
+
+def edit(path, change):
+    """Rewrite a file's lines."""
+    path.write_text("".join(f"{line}\n" for line in change(path.read_text().splitlines())))
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
