@@ -51,6 +51,9 @@ cases = [(Shape(2), Dropout(), 39, 183, False, 256)]
 if "--all" in sys.argv or capability == 90:
     cases += [(Shape(2, 2048, "relu", 8, 3), Dropout(2.0), 40, 8000, True, 2048)]
 if "--all" in sys.argv:
-    cases += [(Shape(2, 4096), Dropout(0.0), 40, 1888, False, 1024), (Shape(2, 500), Dropout(0, 0.4), 39, 120, False, 128)]
+    cases += [
+        (Shape(2, 4096), Dropout(0.0), 40, 1888, False, 1024),
+        (Shape(2, 500), Dropout(0, 0.4), 39, 120, False, 128),
+    ]
 for shape, dropout, dim, pdfs, adam, batch in cases:
     fused.FusedFinetuneStep(Network(shape, dropout, dim, pdfs).requires_grad_(False), adam, 0.1, batch).one_batch(0)

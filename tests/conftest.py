@@ -1,9 +1,10 @@
 import os
+import shutil
 
 import pytest
 import torch
-from helpers import SHARED, SMOKE, copy, recipe, unpack
 
+from helpers import SHARED, SMOKE, copy, edit, recipe, unpack
 from sparse_dropout.files import locked
 from sparse_dropout.kaldi.install import cache_dir
 from sparse_dropout.stamps import Resources, temporary_work
@@ -40,7 +41,7 @@ def sample(once):
 @pytest.fixture(scope="session")
 def smoke(once, sample):
     """A finished smoke run, in an awkward place. Tests must not change it."""
-    return once("it's a $(run), \"é\"", lambda work: recipe(work, "--corpus", sample, *SMOKE, "--nj", 2))
+    return once('it\'s a $(run), "é"', lambda work: recipe(work, "--corpus", sample, *SMOKE, "--nj", 2))
 
 
 @pytest.fixture
@@ -65,3 +66,15 @@ def speechocean(once):
 def work():
     with temporary_work(Resources(2)) as work:
         yield work
+
+
+@pytest.fixture
+def setup(smoke, tmp_path):
+    """The sample as someone's own Kaldi setup: relative paths, a GMM, alignments and a graph."""
+    root = tmp_path / "s5"
+    ours = shutil.ignore_patterns("*.stamp.json", "decode_*", "log", "wav", ".lock")
+    for name in "data", "exp/gmm", "exp/gmm_ali", "exp/gmm_ali_dev":
+        shutil.copytree(smoke / name, root / name, ignore=ours)
+    for scp in root.glob("data/*/*.scp"):
+        edit(scp, lambda lines: [line.replace(f"{smoke}/", "") for line in lines])
+    return root

@@ -12,11 +12,16 @@ from pathlib import Path
 import kaldiio
 import pytest
 
+from sparse_dropout import config
 from sparse_dropout.kaldi.install import environment
+from sparse_dropout.stamps import Resources
+from sparse_dropout.training import Finetuning
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 SMOKE = ["--config", ROOT / "conf/smoke.toml"]
+CPU = Resources(2, device="cpu")
+TRAIN = "data/train", "data/dev", "data/lang", "exp/gmm_ali", "exp/gmm_ali_dev"
 
 
 def settings(**values):
@@ -87,3 +92,14 @@ def edit(path, change):
 
 def tree(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def finetuning(root, target="exp/net", overrides=(), **options):
+    """The training step on the `setup` fixture, to run in this process."""
+    tiny = ["network.hidden_layers=1", "network.hidden_units=64", "finetune.max_epochs=2"]
+    names = *TRAIN, target
+    return Finetuning(*(root / name for name in names), config.load([], [*tiny, *overrides]), **options).step()
+
+
+def history(model):
+    return json.loads((model / "history.json").read_text())["epochs"]

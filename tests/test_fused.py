@@ -7,8 +7,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from helpers import ROOT, call, env
 
+from helpers import ROOT, call, env
 from sparse_dropout.config import Dropout, Shape
 from sparse_dropout.nnet import choice, fused, plain
 from sparse_dropout.nnet.network import Network

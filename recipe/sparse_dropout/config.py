@@ -23,7 +23,7 @@ def one_of(*choices: str) -> Any:
 @dataclass(frozen=True)
 class Gmm:
     gaussians: int = within(1000, 1, 100_000)
-    passes: int = within(24, 2, 200)
+    passes: int = within(50, 2, 200)
 
 
 @dataclass(frozen=True)

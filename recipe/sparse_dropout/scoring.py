@@ -63,7 +63,7 @@ class Score:
 
 def rates(folder: Path) -> dict[str, float]:
     """The error rate at each setting in a decoding directory: "12" for wer_12, "12_0.5" for wer_12_0.5."""
-    found = {}
+    found: dict[str, float] = {}
     for path in sorted(folder.glob("wer_[0-9]*")):
         if path.is_file() and (match := re.search(r"%WER \S+ \[ (\d+) / (\d+)(.*PARTIAL)?", read_text(path))):
             # A score that leaves utterances out cannot be compared with one that does not.

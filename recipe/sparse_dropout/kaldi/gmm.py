@@ -15,9 +15,9 @@ from .jobs import run, run_all, sh
 from .models import copy_files, info
 
 UTTERANCES_PER_JOB = 160
-FRAMES_PER_GAUSSIAN = 400  # a small model needs little data, so early passes see only some shards
-MIN_FRAMES = 100_000
-GROWING = 0.75  # the share of the passes that add Gaussians
+FRAMES_PER_GAUSSIAN = 250  # a small model needs little data, so early passes see only some shards
+MIN_FRAMES = 250_000
+GROWING = 0.85  # the share of the passes that add Gaussians
 
 
 def monophone_step(data: Path, lang: Path, target: Path, settings: Gmm) -> Step:
@@ -63,11 +63,12 @@ def _train(work: Work, features: Features, lang: Path, settings: Gmm) -> None:
     pdfs = gaussians = info(work, work.out)["pdfs"]
     with progress("GMM", settings.passes) as report:
         for number in range(settings.passes):
-            growth = min(1, number / (GROWING * settings.passes))
+            # Slow at first: a model that grows before the alignments are good keeps their mistakes.
+            growth = min(1, number / (GROWING * settings.passes)) ** 3
             wanted = frames if number >= settings.passes - 2 else max(MIN_FRAMES, gaussians * FRAMES_PER_GAUSSIAN)
             jobs = min(count, 2 * math.ceil(count * wanted / frames / 2))
             # Alignments settle sooner than the Gaussians do.
-            realign = number < settings.passes / 2 or number % 2 == settings.passes % 2
+            realign = number < settings.passes * 0.75 or number % 2 == settings.passes % 2
             scripts = [accumulate(job, number, realign or not alis[job].exists()) for job in range(jobs)]
             run_all(work, "pass", scripts, jobs, quiet=True)
             gaussians = round(pdfs + growth * max(0, settings.gaussians - pdfs))

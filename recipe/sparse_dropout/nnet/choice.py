@@ -50,7 +50,8 @@ def passes_trial(device: torch.device, dtype: torch.dtype) -> bool:
     try:
         from .fused import FusedFinetuneStep
 
-        for step in [FinetuneStep(plain, False, 0), FusedFinetuneStep(fused, False, 0, 64, dtype)] * 2:
+        steps: list[TrainStep] = [FinetuneStep(plain, False, 0), FusedFinetuneStep(fused, False, 0, 64, dtype)]
+        for step in steps * 2:
             step(inputs, labels, schedule)
         for old, right, ours in zip(start.parameters(), plain.parameters(), fused.parameters(), strict=True):
             if not (ours - right).norm() < 0.1 * (right - old).norm():

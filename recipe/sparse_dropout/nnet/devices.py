@@ -20,7 +20,7 @@ def choose_device(name: str) -> torch.device:
     torch.set_flush_denormal(True)  # saturated sigmoids make denormals, which slow a CPU many times over
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise Error(f"--device {name}: PyTorch sees {torch.cuda.device_count()} GPUs here; try --device cpu")
     torch.cuda.set_device(index)

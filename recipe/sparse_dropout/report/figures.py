@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -18,7 +19,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "svg.hashsalt": "",  # the same figure, the same bytes
     "text.parse_math": False,  # phones and ids are text, whatever they contain
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
 }
 
 

@@ -1,0 +1,111 @@
+"""The training loop: divergence, streaming, realignment and several processes."""
+
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import CPU, ROOT, TINY, TRAIN, call, finetuning, history, steps_run
+from sparse_dropout import config, load_model
+from sparse_dropout.errors import Error
+from sparse_dropout.nnet import loop
+from sparse_dropout.nnet.finetune import FinetuneCourse
+from sparse_dropout.nnet.frames import Frames
+from sparse_dropout.training import pretraining_step
+
+
+def test_a_rate_too_high_is_halved_until_it_works(setup, capsys):
+    finetuning(setup, overrides=["finetune.learning_rate=0.3", "network.hidden_units=256"]).run(CPU)
+    assert "blew up in epoch 1; repeating the epoch at half" in capsys.readouterr().err
+    assert history(setup / "exp/net")[-1]["accuracy"] > 20 and history(setup / "exp/net")[-1]["rate"] < 0.2
+
+
+@pytest.mark.parametrize(("rate", "fault"), [(500, "blew up in epoch 1"), (1e-9, "no better than the priors")])
+def test_a_failed_training_leaves_no_model(setup, rate, fault):
+    with pytest.raises(Error, match=fault):
+        finetuning(setup, overrides=[f"finetune.learning_rate={rate}"]).run(CPU)
+    assert not (setup / "exp/net/model.json").exists()
+
+
+def test_a_collapse_to_the_priors_is_undone(setup, monkeypatch, capsys):
+    schedule, calls = FinetuneCourse.schedule, []
+
+    def collapse_once(self, records, position):
+        calls.append(len(records))
+        if calls == [0, 1, 2]:
+            self.network.linears[0].bias.fill_(-1000)  # every unit dead
+            self.network.linears[-1].bias.copy_(self.network.log_priors)
+        return schedule(self, records, position)
+
+    monkeypatch.setattr(FinetuneCourse, "schedule", collapse_once)
+    finetuning(setup, overrides=["finetune.max_epochs=4"]).run(CPU)
+    assert "no better than the priors in epoch 3" in capsys.readouterr().err
+    assert calls == [0, 1, 2, 2, 3] and history(setup / "exp/net")[-1]["accuracy"] > 25
+
+
+def test_a_gaussian_rbm_is_held_below_its_unstable_rate(setup, capsys):
+    wide = ["network.hidden_layers=1", "network.hidden_units=1024", "pretrain.gaussian_epochs=1"]
+    settings = config.load([], [*wide, "pretrain.gaussian_learning_rate=0.08"])
+    pretraining_step(setup / "data/dev", setup / "dbn", settings, setup / "exp/gmm").run(CPU)
+    assert "blew up" not in capsys.readouterr().err and (setup / "dbn/model.json").exists()
+
+
+def test_streaming_gives_every_frame_once_with_its_label_in_bounded_memory(tmp_path):
+    lengths = np.random.default_rng(0).integers(50, 400, 2000)
+    utterances = ((f"u{i}", np.full((n, 39), i, dtype=np.float32)) for i, n in enumerate(lengths))
+    tracemalloc.start()
+    frames = Frames(utterances, tmp_path, torch.device("cpu"), memory_gib=8 / 1024)
+    frames.relabel({f"u{i}": np.full(n, i, dtype=np.int32) for i, n in enumerate(lengths)})
+    frames.normalise_like(torch.zeros(39), torch.ones(39))
+    plans, seen = [frames.plan(np.random.default_rng(seed)) for seed in (1, 2)], torch.zeros(2000)
+    for chunk in frames.chunks(plans[0]):
+        windows = chunk.windows(torch.arange(len(chunk)), torch.tensor([-5, 5]))
+        assert (windows == chunk.labels[:, None, None]).all()
+        seen += torch.bincount(chunk.labels, minlength=2000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert seen.tolist() == lengths.tolist() and plans[0] != plans[1]
+    assert peak < 12 * 2**20, "of 67 MiB of features"
+
+
+def test_streamed_training_is_as_good_as_resident(setup):
+    for name, budget in ("resident", 2), ("streamed", 0.003):
+        finetuning(setup, name, [f"data.memory_gib={budget}"]).run(CPU)
+    resident, streamed = history(setup / "resident")[-1], history(setup / "streamed")[-1]
+    assert streamed["loss"] != resident["loss"] and streamed["loss"] == pytest.approx(resident["loss"], rel=0.05)
+
+
+def test_relu_with_realignment_resumes_exactly(setup, monkeypatch):
+    best = ["network.activation=relu", "pretrain.enabled=false", "finetune.optimizer=adamw", "noise.mix=0.1"]
+    best += ["finetune.learning_rate=0.003", "finetune.max_epochs=4", "data.memory_gib=0.003"]
+    finetuning(setup, "plain", best).run(CPU)
+    finetuning(setup, "whole", [*best, "finetune.realign_after=[2]"]).run(CPU)
+    assert history(setup / "whole")[2]["loss"] < history(setup / "plain")[2]["loss"] - 0.02
+    assert not torch.equal(load_model(setup / "whole").log_priors, load_model(setup / "plain").log_priors)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    step = finetuning(setup, "resumed", [*best, "finetune.realign_after=[2]"])
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_announce", interrupt)
+        for _ in range(4):  # after each epoch
+            with pytest.raises(KeyboardInterrupt):
+                step.run(CPU)
+    step.run(CPU)
+    assert (setup / "resumed/model.safetensors").read_bytes() == (setup / "whole/model.safetensors").read_bytes()
+
+
+def test_two_processes_share_the_work_through_torchrun(setup):
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
+    torchrun += "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    call(*torchrun, ROOT / "steps_py/pretrain_dbn.py", *TINY, "--feats-like", "exp/gmm", "data/train", "dbn", cwd=setup)
+    train = ROOT / "steps_py/train.py", *TINY, "--dbn", "dbn", *TRAIN
+    call(*torchrun, *train, "two", cwd=setup)
+    call(*train, "one", cwd=setup)
+    one, two = history(setup / "one")[-1], history(setup / "two")[-1]
+    assert two["steps"] == one["steps"] // 2 and two["frames"] == pytest.approx(one["frames"], abs=512)
+    assert two["accuracy"] > 0.75 * one["accuracy"]
+    assert "two: train" not in steps_run(call(*torchrun, *train, "two", cwd=setup))
