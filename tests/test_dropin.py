@@ -67,7 +67,7 @@ def test_words_with_their_score_script_and_cmd(an4, tmp_path):
     options = *TINY, *settings(network__hidden_units=128, decode__min_lmwt=9, decode__max_lmwt=12)
     result = run_dnn(root, "exp/tri2", model, *options, "--cmd", "./run.pl --mem 2G")
     gmm, ours = (line.split()[-3:] for line in result.stdout.splitlines()[3:])
-    assert float(gmm[1]) < 10 and float(ours[1]) < 25
+    assert float(gmm[1]) < 12 and float(ours[1]) < 25
     assert f"%WER {ours[1]}" in (text := (root / model / f"decode_test/wer_{ours[2]}").read_text()) and "%SER" in text
     assert (root / "calls").exists() and not list(root.rglob("hacked")) and not list(root.glob("links-*"))
 

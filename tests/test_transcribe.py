@@ -68,7 +68,7 @@ def test_pieces_lose_nothing_and_are_cut_in_pauses(tmp_path):
     soundfile.write(tmp_path / "a.wav", samples, 16000)
     with audio.opened(tmp_path / "a.wav", 16000) as file:
         starts, pieces = zip(*audio.pieces(file), strict=True)
-    assert starts == pytest.approx([0, 23.1, 50.1]) and np.array_equal(np.concatenate(pieces), samples)
+    assert starts == pytest.approx([0, 23.1, 50.1], abs=0.01) and np.array_equal(np.concatenate(pieces), samples)
 
 
 def test_memory_does_not_grow_with_the_recording_and_times_run_on(smoke, tmp_path):

@@ -1,7 +1,7 @@
 """The feature pipeline between feats.scp and a model: CMVN, deltas or LDA, fMLLR. Kaldi computes all of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,18 @@ class Pipeline:
         return "" if self.deltas is None else sh(" | add-deltas {} ark:- ark:-", self.deltas)
 
 
+def with_frames(work: Work, feats: dict[str, str]) -> dict[str, str]:
+    """Audio shorter than a frame gives an empty matrix, which stops Kaldi's CMVN programs."""
+    listing = run(work, "features", sh("feat-to-len scp:{} ark,t:-", write_table(work.folder() / "feats.scp", feats)))
+    return {key: feats[key] for key, length in map(str.split, listing.splitlines()) if int(length)}
+
+
+def cmvn_command(folder: Path, feats: dict[str, str]) -> str:
+    """Writes statistics for the speakers of folder/spk2utt to standard output."""
+    scp = write_table(folder / "for_cmvn.scp", feats)
+    return sh("compute-cmvn-stats --spk2utt=ark:{} scp:{} ark:-", folder / "spk2utt", scp)
+
+
 @dataclass(frozen=True)
 class Features:
     """A data directory seen through a pipeline."""
@@ -67,6 +79,7 @@ class Features:
     data: DataDir
     pipeline: Pipeline = Pipeline()
     transform_dir: Path | None = None
+    _prepared: dict[Path, tuple[str, str, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
     def transforms(self) -> list[Path]:
         if not self.pipeline.fmllr:
@@ -83,33 +96,36 @@ class Features:
 
     def commands(self, work: Work, parts: Iterable[Iterable[str]]) -> list[str]:
         """For each list of utterances, a command that writes their features to standard output."""
-        folder = work.folder()
-        write_speakers(folder, self.data.utt2spk)
-        first = "copy-feats"
-        if self.pipeline.cmvn is not None:
-            first = sh("apply-cmvn {} --utt2spk=ark:{} ", self.pipeline.cmvn, folder / "utt2spk")
-            first += self._cmvn(work, folder)
-        rest = self.pipeline.linear_stages()
-        if transforms := self.transforms():
-            table = folder / "trans.ark"
-            found = run(work, "fmllr", sh("cat {} >{}; feat-to-len ark:{} ark,t:-", transforms, table, table))
-            self._require_speakers(found.split()[::2], f"{self.transform_dir} has no fMLLR transform")
-            rest += sh(" | transform-feats --utt2spk=ark:{} ark:{} ark:- ark:-", folder / "utt2spk", table)
+        if work.tmp not in self._prepared:
+            self._prepared[work.tmp] = self._prepare(work)
+        (first, rest, feats), folder = self._prepared[work.tmp], work.folder()
         scps = (
-            write_table(folder / f"{number}.scp", {key: self.data.feats[key] for key in part})
+            write_table(folder / f"{number}.scp", {key: feats[key] for key in part if key in feats})
             for number, part in enumerate(parts)
         )
         return [first + sh(" scp:{} ark:-", scp) + rest for scp in scps]
 
-    def _cmvn(self, work: Work, folder: Path) -> str:
-        if self.data.has("cmvn.scp"):
-            statistics = self.data.scp("cmvn.scp")
-            self._require_speakers(statistics, f"{self.data.path / 'cmvn.scp'} has no statistics")
-            return sh("scp:{}", write_table(folder / "cmvn.scp", statistics))
-        scp = write_table(folder / "feats.scp", self.data.feats)
-        target = sh("ark:{}", folder / "cmvn.ark")
-        run(work, "cmvn", sh("compute-cmvn-stats --spk2utt=ark:{} scp:{} ", folder / "spk2utt", scp) + target)
-        return target
+    def _prepare(self, work: Work) -> tuple[str, str, dict[str, str]]:
+        """The command before and after its list of utterances, and the entries that may be listed."""
+        folder, first, feats = work.folder(), "copy-feats", self.data.feats
+        write_speakers(folder, self.data.utt2spk)
+        if self.pipeline.cmvn is not None:
+            feats = with_frames(work, feats)
+            if self.data.has("cmvn.scp"):
+                statistics = self.data.scp("cmvn.scp")
+                self._require_speakers(statistics, f"{self.data.path / 'cmvn.scp'} has no statistics")
+                table = f"scp:{write_table(folder / 'cmvn.scp', statistics)}"
+            else:
+                run(work, "cmvn", cmvn_command(folder, feats) + sh(" >{}", folder / "cmvn.ark"))
+                table = f"ark:{folder / 'cmvn.ark'}"
+            first = sh("apply-cmvn {} --utt2spk=ark:{} {}", self.pipeline.cmvn, folder / "utt2spk", table)
+        rest = self.pipeline.linear_stages()
+        if transforms := self.transforms():
+            joined = folder / "trans.ark"
+            found = run(work, "fmllr", sh("cat {} >{}; feat-to-len ark:{} ark,t:-", transforms, joined, joined))
+            self._require_speakers(found.split()[::2], f"{self.transform_dir} has no fMLLR transform")
+            rest += sh(" | transform-feats --utt2spk=ark:{} ark:{} ark:- ark:-", folder / "utt2spk", joined)
+        return first, rest, feats
 
     def _require_speakers(self, found: Iterable[str], fault: str) -> None:
         # Kaldi would only warn, and leave their utterances out.

@@ -8,7 +8,7 @@ from ..errors import Error, some
 from ..files import digests, read_table, signature, write_lines, write_table
 from ..stamps import Step, Work
 from .data import DataDir, shards, write_speakers
-from .features import Features
+from .features import Features, cmvn_command
 from .jobs import run, run_all, sh
 from .options import Options, number, read_options
 
@@ -68,10 +68,9 @@ def features_step(data_root: Path, name: str, conf: Path) -> Step:
             write_lines(out / "conf/mfcc.conf", read_options(conf))
         draft = work.folder()
         write_speakers(draft, data.utt2spk)
-        scp = write_table(draft / "feats.scp", feats)
-        Features(DataDir(draft, shown=home)).check(work)
-        statistics = sh("compute-cmvn-stats --spk2utt=ark:{} scp:{} ark:- | ", draft / "spk2utt", scp)
-        run(work, f"cmvn_{name}", statistics + indexed(out / "data", "cmvn"))
+        write_table(draft / "feats.scp", feats)
+        usable = {key: feats[key] for key, _ in Features(DataDir(draft, shown=home)).read(work)}
+        run(work, f"cmvn_{name}", f"{cmvn_command(draft, usable)} | {indexed(out / 'data', 'cmvn')}")
         for file, table in ("feats.scp", feats), ("cmvn.scp", index(out / "data", ["cmvn"])):
             write_table(out / file, {key: entry.replace(str(out), str(home), 1) for key, entry in table.items()})
 
