@@ -9,7 +9,7 @@ options=("$@")
 . "$root/path.sh"
 
 # Checks the options and settings before anything is installed, and prints the help if asked.
-plan=$(python3 "$root/local/options.py" "$@")
+plan=$("$sparse_dropout_python" "$root/local/options.py" "$@")
 [[ $plan != usage:* ]] || { echo "$plan" && exit; }
 read -r first last work <<<"$plan"
 
@@ -18,7 +18,7 @@ read -r first last work <<<"$plan"
 . "$root/path.sh" # again: there may be a new environment
 
 mkdir -p -- "$work"
-exec 9<"$work"
+exec 9>>"$work/.lock"
 flock -n 9 || { echo "error: another run is using $work; wait for it, or choose another --work" >&2 && exit 1; }
 
 # A stage runs in the background so that a signal sent to this script alone reaches it at once.
@@ -26,7 +26,7 @@ trap 'kill "$!" 2>/dev/null; wait; exit 130' INT TERM HUP
 stage() {
   if ((first <= $1 && $1 <= last)); then
     echo "== Stage $1: $2" >&2
-    python3 "$root/local/stage.py" "$1" "${options[@]}" &
+    "$sparse_dropout_python" "$root/local/stage.py" "$1" "${options[@]}" &
     wait "$!"
   fi
 }

@@ -10,6 +10,7 @@ from sparse_dropout import cli
 from sparse_dropout.config import Config
 from sparse_dropout.errors import Error
 from sparse_dropout.files import read_json
+from sparse_dropout.scoring import CORPUS
 from sparse_dropout.stamps import Resources
 from sparse_dropout.systems import Sweep, System, plan_systems
 
@@ -77,7 +78,7 @@ def _corpus(args: argparse.Namespace) -> Path | None:
         if not args.corpus.expanduser().is_dir():
             raise Error(f"--corpus {args.corpus} is not a directory")
         return Path(args.corpus.expanduser().resolve())
-    record = args.work / "data/corpus.json"
+    record = args.work / "data" / CORPUS
     earlier = read_json(record)["corpus"] if record.exists() else None
     if earlier and args.stage == 0:  # a forgotten option must not replace hours of work with the sample's
         raise Error(f"{args.work.absolute()} holds a run on {earlier}; give that --corpus, or another --work")
@@ -86,7 +87,7 @@ def _corpus(args: argparse.Namespace) -> Path | None:
 
 def main() -> None:
     options = parse(sys.argv[1:])
-    print(options.first, options.last, f"{options.work}/.")
+    print(options.first, options.last, f"{options.work.absolute()}/.")  # the dot keeps a trailing space from the shell
 
 
 if __name__ == "__main__":

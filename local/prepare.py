@@ -6,26 +6,20 @@ from pathlib import Path
 import timit
 from options import CONF
 from sparse_dropout.errors import Error, some
-from sparse_dropout.files import digest, digests, read_json, read_table, write_json, write_lines, write_table
+from sparse_dropout.files import digest, digests, read_table, write_json, write_lines, write_table
 from sparse_dropout.kaldi.align import lang_inputs
 from sparse_dropout.kaldi.data import DataDir, write_speakers
 from sparse_dropout.kaldi.lang import silent_words, write_bigram, write_phone_lang
 from sparse_dropout.kaldi.mfcc import IMPORTED, IMPORTED_CONF, conf_of
 from sparse_dropout.kaldi.models import copy_files
 from sparse_dropout.kaldi.options import read_options
-from sparse_dropout.scoring import Convention
+from sparse_dropout.scoring import CORPUS, Convention
 from sparse_dropout.stamps import Step, Work
 from timit_sample import sample_dir
 
 SETS = "train", "dev", "test"
 PHONE_MAP = CONF / "phones.61-39.map"
 SILENCE_NAMES = "sil", "SIL", "h#", "<sil>", "!SIL", "pau"
-
-
-def conventions(data: Path) -> dict[str, Convention]:
-    """How the prepared corpus is scored, the headline first."""
-    saved = read_json(data / "corpus.json")["conventions"] if (data / "corpus.json").exists() else {}
-    return {name: Convention(**fields) for name, fields in saved.items()}
 
 
 def preparation_step(corpus: Path | None, data: Path) -> Step:
@@ -54,13 +48,14 @@ def preparation_step(corpus: Path | None, data: Path) -> Step:
             _import_setup(work, corpus)
             scoring = {"silence unscored": Convention(dict.fromkeys(sorted(silent_words(lang)), ""))}
         else:
-            fold = read_table(PHONE_MAP)
+            if len(fold := read_table(PHONE_MAP)) != 61:
+                raise Error(f"{PHONE_MAP} has {len(fold)} lines; it needs one for each of TIMIT's 61 phones")
             kind = timit.prepare(corpus or sample_dir(), set(fold), work.out, data.resolve())
             write_phone_lang(work, lang, fold, silence="h#", optional_silence=False)
             scoring = {"Kaldi s5": Convention(fold), "edge silences removed": Convention(fold, trim="sil")}
         write_bigram(work, lang, DataDir(work.out / "train").text.values())
         saved = {name: asdict(convention) for name, convention in scoring.items()}
-        write_json(work.out / "corpus.json", {"corpus": corpus and str(corpus), "kind": kind, "conventions": saved})
+        write_json(work.out / CORPUS, {"corpus": corpus and str(corpus), "kind": kind, "conventions": saved})
 
     return Step("prepare", data, inputs, make, editable=True)
 

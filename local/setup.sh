@@ -1,28 +1,27 @@
 #!/usr/bin/env bash
-# Makes sure that Python has what the recipe needs, or with "test" what its tests need too.
+# Makes sure that Python has what the recipe needs and, given "test" or "lint", that extra too.
 # An environment that has it all is used as it is; otherwise .venv is made.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 extra=${1:-}
+venv=$root/.venv
 [[ -f $root/pyproject.toml ]] || exit 0 # laid out by an installed package, which brought its dependencies
 
-complete() (
-  # shellcheck source=/dev/null
-  . "$root/path.sh"
-  python3 "$root/local/requirements.py" --check "$extra"
-)
-complete && exit 0
+# shellcheck source=path.sh
+. "$root/path.sh"
+"$sparse_dropout_python" "$root/local/requirements.py" --check "$extra" && exit 0
 
-echo "Installing Python packages into $root/.venv (once; a few minutes)" >&2
-exec 8<"$root/pyproject.toml" && flock 8 # one installation at a time
-if ! python3 -m venv "$root/.venv"; then
-  echo "error: cannot make a virtual environment; on Debian or Ubuntu, install python3-venv" >&2
-  exit 1
+fail() { echo "error: $1"$'\n'"The log is $venv/install.log" >&2 && exit 1; }
+echo "Installing Python packages into $venv (once; a few minutes)" >&2
+mkdir -p "$venv"
+exec 8>>"$venv/.lock" && flock 8 # one installation at a time
+if [[ ! -x $venv/bin/python3 || -e $venv/unfinished ]]; then
+  touch "$venv/unfinished"
+  "$sparse_dropout_python" -m venv "$venv" &>"$venv/install.log" ||
+    fail "cannot make a virtual environment; on Debian or Ubuntu, install python3-venv"
 fi
-mapfile -t packages < <(python3 "$root/local/requirements.py" "$extra")
-touch "$root/.venv/unfinished"
-if ! "$root/.venv/bin/python3" -m pip install torch==2.13.0 "${packages[@]}" >"$root/.venv/install.log" 2>&1; then
-  echo "error: pip failed: $(tail -n 1 "$root/.venv/install.log")"$'\n'"The log is $root/.venv/install.log" >&2
-  exit 1
-fi
-rm "$root/.venv/unfinished"
+mapfile -t packages < <("$venv/bin/python3" "$root/local/requirements.py" "$extra")
+"$venv/bin/python3" -m pip install torch==2.13.0 "${packages[@]}" &>"$venv/install.log" ||
+  fail "pip failed: $(tail -n 1 "$venv/install.log")"
+for site in "$venv"/lib/*/site-packages; do echo "$root/recipe" >"$site/sparse_dropout.pth"; done
+rm -f "$venv/unfinished"

@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 from options import CONF, LAST_STAGE, Options, parse
-from prepare import SETS, conventions, preparation_step
+from prepare import SETS, preparation_step
 from sparse_dropout import cli
 from sparse_dropout.decoding import Decoding
 from sparse_dropout.errors import Error
+from sparse_dropout.files import require
 from sparse_dropout.kaldi.align import alignment_step
 from sparse_dropout.kaldi.gmm import graph_step, monophone_step
 from sparse_dropout.kaldi.mfcc import features_step
@@ -24,11 +25,10 @@ def steps(stage: int, options: Options) -> list[Step]:
     dbn = exp / "dbn" if config.pretrain.enabled else None
 
     def decodings(model: Path) -> list[Step]:
-        headline = next(iter(conventions(data).values()), None)
         return [
             Decoding(
                 gmm / "graph", data / name, model, model / f"decode_{name}", config,
-                best_path=True, weights_from=weights_from, convention=headline,
+                best_path=True, weights_from=weights_from,
             ).step()
             for name, weights_from in (("dev", None), ("test", model / "decode_dev"))
         ]  # fmt: skip
@@ -56,6 +56,7 @@ def steps(stage: int, options: Options) -> list[Step]:
 
 def check_before_starting(options: Options) -> None:
     """Earlier stages must be up to date for these settings, and nothing must stand in the way of later ones."""
+    require(CONF, "the recipe's configuration", "mfcc.conf")
     read_options(CONF / "mfcc.conf")
     for stage in range(options.first):
         for step in steps(stage, options):

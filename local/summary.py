@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from options import Options
-from prepare import conventions
 from sparse_dropout.config import Config
 from sparse_dropout.files import digest, read_json, write_json, write_lines
 from sparse_dropout.progress import clock
+from sparse_dropout.scoring import CORPUS, conventions
 from sparse_dropout.stamps import Step, Work
 from sparse_dropout.systems import GMM, System
 
@@ -44,7 +44,7 @@ def report_step(options: Options, earlier: Callable[[], list[tuple[int, Step]]])
         from sparse_dropout.report import page
         from sparse_dropout.report.results import Results
 
-        corpus = read_json(data / "corpus.json")
+        corpus = read_json(data / CORPUS)
         systems = [System(GMM, GMM, options.config), *options.systems]
         results = Results(data, exp, systems, conventions(data), options.sweep)
         names = {"timit": "TIMIT", "timit-sample": "the TIMIT sample (too small to rank systems)"}

@@ -72,7 +72,7 @@ def work():
 def setup(smoke, tmp_path):
     """The sample as someone's own Kaldi setup: relative paths, a GMM, alignments and a graph."""
     root = tmp_path / "s5"
-    ours = shutil.ignore_patterns("*.stamp.json", "decode_*", "log", "wav", ".lock")
+    ours = shutil.ignore_patterns("*.stamp.json", "decode_*", "log", "wav", ".lock", "corpus.json")
     for name in "data", "exp/gmm", "exp/gmm_ali", "exp/gmm_ali_dev":
         shutil.copytree(smoke / name, root / name, ignore=ours)
     for scp in root.glob("data/*/*.scp"):

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -33,6 +34,12 @@ class Shape:
     activation: str = one_of("sigmoid", "relu")
     context: int = within(5, 0, 100)
     stride: int = within(1, 1, 10)
+
+    def sizes(self, dim: int, pdfs: int) -> list[int]:
+        return [dim * (2 * self.context + 1), *[self.hidden_units] * self.hidden_layers, pdfs]
+
+    def weights(self, dim: int, pdfs: int) -> int:
+        return sum(inputs * outputs for inputs, outputs in pairwise(self.sizes(dim, pdfs)))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .kaldi.data import DataDir, shards
 from .kaldi.features import Features, Pipeline
 from .kaldi.jobs import plain_paths, run, sh
 from .kaldi.lang import silent_words
-from .scoring import Convention, Score, best_setting, rates, weight_of
+from .scoring import Convention, Score, best_setting, conventions, rates, weight_of
 from .stamps import Step, Work
 
 SCORE = "score.json"
@@ -33,7 +33,6 @@ class Decoding:
     best_path: bool = False  # one search per language-model weight, and no lattices
     weights_from: Path | None = None  # the decoding of dev whose best weight applies here
     fixed_weight: float | None = None
-    convention: Convention | None = None  # for our own scoring; by default, silence is not scored
     score_script: Path = field(default_factory=lambda: Path("local/score.sh").absolute())
 
     def step(self) -> Step:
@@ -59,6 +58,11 @@ class Decoding:
             return f"{self.fixed_weight or 1 / self.config.decode.acoustic_scale:g}"
         return None
 
+    def _convention(self) -> Convention:
+        """For our own scoring: the recipe's on its own data, and elsewhere all but silence."""
+        prepared = list(conventions(self.data.absolute().parent).values())
+        return prepared[0] if prepared else Convention(dict.fromkeys(silent_words(self.graph), ""))
+
     def _inputs(self) -> dict[str, object]:
         require(self.graph, "a decoding graph directory", "HCLG.fst", "words.txt")
         features = self._features()
@@ -70,7 +74,7 @@ class Decoding:
             "text": features.data.has("text") and features.data.text,
             "settings": asdict(self.config.best_path if self.best_path else self.config.decode),
             "weight": self._setting(),
-            "scoring": digest(self.score_script) if uses_script else self.convention and asdict(self.convention),
+            "scoring": digest(self.score_script) if uses_script else asdict(self._convention()),
         }
 
     def _sources(self, work: Work) -> tuple[list[Sequence[str]], Iterator[search.Source]]:
@@ -105,6 +109,8 @@ class Decoding:
     def _score_lattices(self, work: Work) -> None:
         """In their final place, because scoring scripts look for ../final.mdl."""
         settings, setting = self.config.decode, self._setting()
+        for path in self.target.glob("wer_*"):  # left by a killed run, or by hand for the lattices just replaced
+            path.unlink()
         weights = [*range(settings.min_lmwt, settings.max_lmwt + 1)] if DataDir(self.data).has("text") else []
         if weights and self.score_script.exists():
             self._run_score_script(work)
@@ -132,8 +138,7 @@ class Decoding:
 
     def _write_score(self, folder: Path, weight: float, hypotheses: search.Hypotheses) -> None:
         if (data := DataDir(self.data)).has("text"):
-            convention = self.convention or Convention(dict.fromkeys(silent_words(self.graph), ""))
-            Score.of(data.text, hypotheses, convention).write(folder / f"wer_{weight:g}")
+            Score.of(data.text, hypotheses, self._convention()).write(folder / f"wer_{weight:g}")
 
     def _write_hypotheses(self, folder: Path, hypotheses: search.Hypotheses) -> None:
         write_table(folder / "hyp.txt", {key: " ".join(hypotheses.get(key, ())) for key in DataDir(self.data).utt2spk})

@@ -175,7 +175,8 @@ def run(setup: Setup, resources: Resources) -> str:
             features = Features(
                 DataDir(decoding.data), Pipeline() if as_is else Pipeline.of_gmm(setup.gmm), decoding.transform_dir
             )
-            assert features.data.text
+            if not any(features.data.text.values()):
+                raise Error(f"{decoding.data / 'text'} has no words to score against; decode it with decode.py")
             features.check(work)
     for step in steps:
         step.run(resources)

@@ -44,17 +44,22 @@ def write_table(path: Path, table: Mapping[str, object]) -> Path:
     return write_lines(path, (f"{key} {table[key]}".rstrip() for key in sorted(table)))
 
 
-def write_atomic(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which takes the place of `path` only if all goes well."""
     partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomic(path, (json.dumps({"version": FORMAT_VERSION, **content}, indent=1) + "\n").encode())
+    with replacing(path) as partial:
+        write_lines(partial, [json.dumps({"version": FORMAT_VERSION, **content}, indent=1)])
 
 
 def read_json(path: Path) -> dict[str, Any]:

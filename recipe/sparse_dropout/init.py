@@ -25,7 +25,7 @@ def _bound(text: str) -> str:
     else:  # a shebang cannot quote, so use a line that is a command to sh and a string to Python
         shebang = f"#!/bin/sh\n''':'\nexec {shlex.quote(python)} \"$0\" \"$@\"\n'''"
     text = text.replace("#!/usr/bin/env python3", shebang, 1)
-    return text.replace("=$sparse_dropout_root/.venv/bin", "=" + shlex.quote(str(Path(python).parent)))
+    return text.replace("=$sparse_dropout_root/.venv/bin/python3", "=" + shlex.quote(python))
 
 
 def init(target: Path) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .files import read_table, read_text, write_lines
+from .files import read_json, read_table, read_text, write_lines
 
 Transcripts = Mapping[str, Sequence[str]]
+CORPUS = "corpus.json"
 GAP = ""  # stands opposite an insertion or a deletion
 
 
@@ -23,6 +24,12 @@ class Convention:
         folded = [new for token in tokens if (new := self.fold.get(token, token))]
         kept = [i for i, token in enumerate(folded) if token != self.trim]
         return folded[kept[0] : kept[-1] + 1] if kept else []
+
+
+def conventions(data_root: Path) -> dict[str, Convention]:
+    """How a corpus that the recipe prepared is scored, the headline first. Other corpora have none."""
+    saved = read_json(data_root / CORPUS)["conventions"] if (data_root / CORPUS).exists() else {}
+    return {name: Convention(**fields) for name, fields in saved.items()}
 
 
 def read_transcripts(path: Path) -> dict[str, list[str]]:

@@ -29,13 +29,12 @@ if TYPE_CHECKING:
     from .nnet.network import Network
 
 HISTORY = "history.json"
+GPU_SIZED = 2048  # hidden units
 
 
 def check_size(config: Config, device_name: str, dim: int = 39, pdfs: int = 183) -> None:
     """Refuse a network that cannot fit, before any work is spent on it."""
-    shape = config.network
-    units = shape.hidden_units
-    weights = units * (dim * (2 * shape.context + 1) + (shape.hidden_layers - 1) * units + pdfs)
+    units, weights = config.network.hidden_units, config.network.weights(dim, pdfs)
     # Weights and optimiser state, three times over for checkpoints, and a block of activations.
     needed = weights * (36 if config.finetune.optimizer == "adamw" else 24) + 16 * 8192 * max(units, pdfs)
     if needed < 2**30 and not device_name.startswith("cuda"):
@@ -94,12 +93,15 @@ def _save(work: Work, description: Description, pipeline: Pipeline, tensors: dic
         shutil.copyfile(pipeline.lda, work.out / "final.mat")
 
 
-def _on_device(train: Callable[[Work, "torch.device"], None]) -> Callable[[Work], None]:
+def _on_device(train: Callable[[Work, "torch.device"], None], config: Config) -> Callable[[Work], None]:
     def make(work: Work) -> None:
         from .nnet.devices import choose_device, enough_memory
 
+        device = choose_device(work.resources.device)
+        if device.type == "cpu" and config.network.hidden_units >= GPU_SIZED:
+            say("  this network is sized for a GPU; on a CPU, try --config conf/cpu.toml or conf/small.toml")
         with enough_memory():
-            train(work, choose_device(work.resources.device))
+            train(work, device)
 
     return make
 
@@ -127,7 +129,7 @@ def pretraining_step(data: Path, target: Path, config: Config, feats_like: Path 
         tensors, histories = pretrain(frames, config, work.keep)
         _save(work, description, source.pipeline, tensors, layers=histories, device=describe(device))
 
-    return Step("pretrain", target, inputs, _on_device(make))
+    return Step("pretrain", target, inputs, _on_device(make, config))
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Finetuning:
     raw_feats: bool = False
 
     def step(self) -> Step:
-        return Step("train", self.target, self._inputs, _on_device(self._make))
+        return Step("train", self.target, self._inputs, _on_device(self._make, self.config))
 
     def _features(self) -> tuple[Features, Features]:
         if self.dbn:

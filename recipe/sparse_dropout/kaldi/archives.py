@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from ..errors import Error
+from ..files import replacing
 from ..stamps import Work
 from .jobs import reading, sh, writing
 
@@ -53,30 +54,26 @@ def write_matrices(stream: IO[bytes], matrices: Iterable[tuple[str, "ndarray"]])
 
 
 def write_to(work: Work, wspecifier: str, matrices: Utterances) -> None:
-    """To any wspecifier. A plain archive appears only when whole, because a cut one can look complete."""
+    """To any wspecifier. An archive on its own appears only when whole, because a cut one can look complete."""
     kind, _, target = wspecifier.partition(":")
     if not target or not {"ark", "scp"} & set(kind.split(",")):
         raise Error(f"{wspecifier!r} is not a wspecifier; write one like ark:out.ark or ark,t:-")
+    matrices = chain([next(matrices)], matrices)  # bad input is found before an earlier output is overwritten
+
+    def through(script: str) -> None:
+        with writing(work, "write", script) as stream:
+            write_matrices(stream, matrices)
+
     if "scp" not in kind and target.startswith("|"):  # Kaldi would only warn if the command failed
-        script = sh("copy-matrix ark:- {}:- | bash -o pipefail -c {}", kind, target[1:])
-    elif "scp" not in kind and not re.fullmatch(r"-|/dev/.*", target) and not Path(target).is_fifo():
-        final = Path(target).resolve()
-        partial = final.with_name(f"{final.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                if kind == "ark":
-                    write_matrices(file, matrices)
-                else:
-                    write_to(work, sh("{}:|cat >{}", kind, partial), matrices)
-            partial.replace(final)
-        finally:
-            partial.unlink(missing_ok=True)
-        return
+        through(sh("copy-matrix ark:- {}:- | bash -o pipefail -c {}", kind, target[1:]))
+    elif "scp" in kind or re.fullmatch(r"-|/dev/.*", target) or Path(target).is_fifo():
+        through(sh("copy-matrix ark:- {}", wspecifier))
+    elif kind == "ark":
+        with replacing(Path(target).resolve()) as partial, partial.open("wb") as file:
+            write_matrices(file, matrices)
     else:
-        script = sh("copy-matrix ark:- {}", wspecifier)
-    first = next(matrices)  # bad input is found before an earlier output is overwritten
-    with writing(work, "write", script) as stream:
-        write_matrices(stream, chain([first], matrices))
+        with replacing(Path(target).resolve()) as partial:
+            through(sh("copy-matrix ark:- {}:- >{}", kind, partial))
 
 
 def write_matrix(path: Path, matrix: "ndarray") -> None:

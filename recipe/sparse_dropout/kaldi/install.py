@@ -38,6 +38,8 @@ def cached(name: str, fetch: Callable[[Path, Path], Awaitable[None]]) -> Path:
 
                 try:
                     asyncio.run(fill())
+                except ImportError:
+                    raise Error(f"fetching {name} needs py-rattler: pip install py-rattler") from None
                 except Exception as error:  # rattler's exceptions share no base class
                     raise Error(f"could not fetch {name}: {error}\nCheck the network and run again") from None
                 Path(scratch, name).rename(target)

@@ -136,6 +136,6 @@ def run_all(work: Work, name: str, scripts: Iterable[str], total: int, quiet: bo
 def _queued(work: Work, script: str, log: Path, stack: ExitStack) -> str:
     folder = work.folder()
     variables = [f"{key}={environment()[key]}" for key in ("PATH", "LC_ALL", "OPENBLAS_NUM_THREADS")]
-    (folder / "job.sh").write_text(f"{sh('exec &>>{}; export {}', log, variables)}\n{STRICT}\n{script}\n")
+    (folder / "job.sh").write_text(f"{sh('exec &>>{}; export {}', log, variables)}\n{STRICT}\n{script}\n", "utf-8")
     (plain,) = stack.enter_context(plain_paths(folder))
     return sh("{} {} bash {}", shlex.split(work.resources.cmd), f"{plain}/job.log", f"{plain}/job.sh")

@@ -32,7 +32,8 @@ def options_of(data: DataDir, dim: int) -> list[str] | None:
 
 def same_kind(first: Sequence[str], second: Sequence[str]) -> bool:
     def kind(options: Options) -> list[object]:
-        return ["--use-energy=false" in options, *(number(options, name, value) for name, value in KIND.items())]
+        energy = not {option.lower() for option in options} & {f"--use-energy={no}" for no in ("false", "f", "0")}
+        return [energy, *(number(options, name, value) for name, value in KIND.items())]
 
     return kind(tuple(first)) == kind(tuple(second))
 

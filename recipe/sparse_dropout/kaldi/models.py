@@ -78,7 +78,7 @@ def check_graph(work: Work, graph: Path, model_dir: Path) -> None:
         if found and found != [str(expected)]:
             raise _mismatch(graph, model_dir, f"{name} has {found[0]}, and the model needs {expected}")
     home = graph.resolve().parent  # where mkgraph.sh is usually told to put it
-    if (home / "tree").exists() and (model_dir / "tree").exists() and info(work, home) == counts:
+    if (home / "tree").exists() and (home / "final.mdl").exists() and info(work, home) == counts:
         check_same_tree(home, model_dir)
 
 

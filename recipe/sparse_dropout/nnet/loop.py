@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..errors import Error, warn
-from ..files import FORMAT_VERSION, write_atomic
+from ..files import FORMAT_VERSION, replacing
 from ..progress import progress, say
 from .devices import average, from_first, rank, team_size
 from .frames import Chunk, Frames
@@ -59,7 +59,12 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         state = json.dumps({"version": FORMAT_VERSION, "history": self.history, "retries": self.retries})
-        write_atomic(path, safetensors.torch.save({str(i): t for i, t in enumerate(self.tensors)}, {"state": state}))
+        try:
+            # save_file lets go of the GIL, where save would stall the thread that feeds the GPU.
+            with replacing(path) as partial:
+                safetensors.torch.save_file({str(i): t for i, t in enumerate(self.tensors)}, partial, {"state": state})
+        except safetensors.SafetensorError as error:
+            raise Error(f"cannot write {path}: {error}") from None
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":

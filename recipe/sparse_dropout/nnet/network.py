@@ -29,8 +29,7 @@ class Network(nn.Module):
         self.register_buffer("log_priors", torch.zeros(pdfs))
         self.register_buffer("offsets", window_offsets(shape), persistent=False)
         self.rule = SparseDropout(dropout.rule.gamma, dropout.rule.rate, shape.activation)
-        sizes = [dim * len(self.offsets), *[shape.hidden_units] * shape.hidden_layers, pdfs]
-        self.layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes))
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(shape.sizes(dim, pdfs)))
 
     @property
     def linears(self) -> list[nn.Linear]:

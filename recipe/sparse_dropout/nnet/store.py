@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..description import WEIGHTS, Description
 from ..errors import Error
-from .frames import window_offsets
 from .network import Network
 
 
@@ -29,11 +28,14 @@ def load_model(folder: str | PathLike[str], device: str | torch.device = "cpu") 
     folder = Path(folder)
     description = Description.read(folder, "network")
     tensors = load_tensors(folder)
-    with torch.device("meta"):  # allocates nothing, whatever sizes the description claims
-        network = Network(description.config.network, description.config.dropout, description.dim, description.pdfs)
+    misfit = Error(f"{folder}: {WEIGHTS} does not fit model.json; copy or train the model again")
+    shape, dim, pdfs = description.config.network, description.dim, description.pdfs
+    if shape.weights(dim, pdfs) > sum(tensor.numel() for tensor in tensors.values()):  # before allocating that much
+        raise misfit
     try:
-        network.load_state_dict(tensors, assign=True)
+        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
+            network = Network(shape, description.config.dropout, dim, pdfs)
+        network.load_state_dict(tensors)
     except RuntimeError:
-        raise Error(f"{folder}: {WEIGHTS} does not fit model.json; copy or train the model again") from None
-    network.offsets = window_offsets(network.shape)
+        raise misfit from None
     return network.requires_grad_(False).eval().to(device)
