@@ -9,12 +9,14 @@ from sparse_dropout import cli
 from sparse_dropout.decoding import Decoding
 from sparse_dropout.errors import Error
 from sparse_dropout.files import require
+from sparse_dropout.finetuning import Finetuning
 from sparse_dropout.kaldi.align import alignment_step
 from sparse_dropout.kaldi.gmm import graph_step, monophone_step
 from sparse_dropout.kaldi.mfcc import features_step
 from sparse_dropout.kaldi.options import read_options
+from sparse_dropout.pretraining import pretraining_step
 from sparse_dropout.stamps import Step
-from sparse_dropout.training import Finetuning, check_size, pretraining_step
+from sparse_dropout.training import check_size
 from summary import report_step
 
 

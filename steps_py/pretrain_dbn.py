@@ -2,7 +2,8 @@
 from pathlib import Path
 
 from sparse_dropout import cli
-from sparse_dropout.training import pretraining_step, run_training
+from sparse_dropout.pretraining import pretraining_step
+from sparse_dropout.training import run_training
 
 
 def main() -> None:

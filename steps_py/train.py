@@ -2,7 +2,8 @@
 from pathlib import Path
 
 from sparse_dropout import cli
-from sparse_dropout.training import Finetuning, run_training
+from sparse_dropout.finetuning import Finetuning
+from sparse_dropout.training import run_training
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ import kaldiio
 import pytest
 
 from sparse_dropout import config
+from sparse_dropout.finetuning import Finetuning
 from sparse_dropout.kaldi.install import environment
 from sparse_dropout.stamps import Resources
-from sparse_dropout.training import Finetuning
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

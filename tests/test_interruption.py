@@ -70,6 +70,9 @@ def test_a_rerun_continues_from_the_last_finished_epoch(setup):
     with start(*command, cwd=setup) as process:
         wait_for(process, "epoch 4/8")
         process.kill()
+    with start(*command, *settings(seed=9), cwd=setup) as process:  # a false start must cost nothing
+        wait_for(process, "epoch 1/8")
+        process.kill()
     resumed = step("train", *command[1:], cwd=setup).stderr
     assert "epoch 3/8" not in resumed and "epoch 8/8" in resumed
 

@@ -13,7 +13,7 @@ from sparse_dropout.errors import Error
 from sparse_dropout.nnet import loop
 from sparse_dropout.nnet.finetune import FinetuneCourse
 from sparse_dropout.nnet.frames import Frames
-from sparse_dropout.training import pretraining_step
+from sparse_dropout.pretraining import pretraining_step
 
 
 def test_a_rate_too_high_is_halved_until_it_works(setup, capsys):

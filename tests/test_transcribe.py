@@ -10,10 +10,10 @@ import soundfile
 from helpers import CPU, ROOT, env, step
 from sparse_dropout import config
 from sparse_dropout.errors import Error
+from sparse_dropout.finetuning import Finetuning
 from sparse_dropout.hybrid import Hybrid
 from sparse_dropout.kaldi import audio
 from sparse_dropout.scoring import Convention, Score, read_transcripts
-from sparse_dropout.training import Finetuning
 from sparse_dropout.transcribe import transcribe
 
 KEY = "falk0_si1086"

@@ -19,7 +19,7 @@ def some(names: Sequence[str]) -> str:
 def tolerate(lost: Sequence[str], total: int, fault: str, outcome: str, remedy: str, share: float = 0.1) -> None:
     """Count a few lost utterances; stop if there are many."""
     message = f"{len(lost)} of {total} utterances {fault} ({some(lost)})"
-    if len(lost) > share * total:
+    if len(lost) > (share and max(share * total, min(3, total // 3))):
         raise Error(f"{message}. {remedy}")
     if lost:
         warn(f"{message}; {outcome}")

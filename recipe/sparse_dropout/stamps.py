@@ -120,8 +120,6 @@ class Step:
             say(f"{self.dir}: {self.name}" + (f" again, as {reason}" if "inputs" in self.record() else ""))
             start = time.monotonic()
             root = self.dir.absolute() / "unfinished" / f"{self.name}.{fingerprint(inputs)}"
-            for other in set(root.parent.glob(f"{self.name}.*")) - {root}:
-                shutil.rmtree(other)
             work = _work(root, self.dir.absolute() / "log", resources)
             try:
                 self.make(work)
@@ -129,7 +127,9 @@ class Step:
                 shutil.rmtree(work.tmp, ignore_errors=True)
             files = {name: "" if self.editable else digest(self.dir / name) for name in self._publish(work)}
             write_json(self.stamp, {"inputs": inputs, "seconds": time.monotonic() - start, "files": files})
-            shutil.rmtree(root)
+            # Only now: an option forgotten on resuming must not cost the checkpoint that it belongs to.
+            for attempt in root.parent.glob(f"{self.name}.*"):
+                shutil.rmtree(attempt)
             with suppress(OSError):
                 root.parent.rmdir()
         return True

@@ -50,7 +50,10 @@ class DataDir:
     def matched(self, name: str, table: dict[str, str]) -> dict[str, str]:
         """The table, which must list just the utterances of utt2spk: a set that shrinks unnoticed scores wrongly."""
         if odd := sorted(table.keys() ^ self.utt2spk.keys()):
-            raise Error(f"{self.path}: {name} and utt2spk must list the same utterances, but only one has {some(odd)}")
+            raise Error(
+                f"{self.path}: {name} and utt2spk must list the same utterances, but only one has {some(odd)}; "
+                "mend the lists (utils/fix_data_dir.sh drops such utterances)"
+            )
         return dict(sorted(table.items()))
 
     @cached_property
