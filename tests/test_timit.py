@@ -114,6 +114,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_is_named_and_leaves_no_smaller_set(sample, tmp_path, damage):
     corpus, (harm, named) = copy(sample, tmp_path / "timit"), DAMAGE[damage]
+    (corpus / "dr3-falk0/sx6.sph").unlink(missing_ok=True)  # the download has each recording twice
     harm(corpus / "dr3-falk0/sx6")
     with pytest.raises(Error, match=named):
         prepare(corpus, tmp_path / "data")
