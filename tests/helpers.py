@@ -40,7 +40,9 @@ def env(**more):
 
 
 def call(*words, cwd=None, ok=True, environ=None):
-    result = subprocess.run(list(map(str, words)), cwd=cwd, env=environ or env(), capture_output=True, text=True)
+    result = subprocess.run(
+        list(map(str, words)), cwd=cwd, env=environ or env(), capture_output=True, text=True, input=""
+    )
     assert "Traceback" not in result.stderr, result.stderr
     assert (result.returncode == 0) == ok, result.stdout + result.stderr
     return result

@@ -106,7 +106,7 @@ def test_cd1_matches_a_worked_case(monkeypatch, gaussian):
 )
 def test_rbm_schedules(gaussian, units, epochs, first, last):
     course = RbmCourse(Rbm(3, units, gaussian, torch.Generator()), [], Config())
-    rates, momenta = course.schedule([], np.array([0, epochs / 2, epochs]))
+    rates, momenta = course.schedule([], np.array([0, epochs / 2, epochs]), 100)
     assert course.epochs == epochs
     assert rates * 256 == pytest.approx([first, (first + last) / 2, last])
     assert momenta == pytest.approx([0.5, 0.7, 0.9])
@@ -114,9 +114,10 @@ def test_rbm_schedules(gaussian, units, epochs, first, last):
 
 def test_the_rate_warms_up_then_falls_after_each_poor_epoch():
     course = FinetuneCourse("", Network(Shape(1, 4), Dropout(), 3, 5), None, Config(), 3)
-    assert course.schedule([], np.array([0.25, 1]))[0] == pytest.approx([0.004, 0.016])
+    assert course.schedule([], np.array([0.25, 1]), 100)[0] == pytest.approx([0.004, 0.016])
+    assert course.schedule([], np.array([1.0, 2]), 2)[0] == pytest.approx([0.008, 0.016]), "a step for each unit"
     history = [{"accuracy": accuracy} for accuracy in (40, 45, 45.05, 44, 46)]
-    rates, momenta = course.schedule(history, np.array([5.5]))
+    rates, momenta = course.schedule(history, np.array([5.5]), 100)
     assert (rates[0], momenta[0]) == pytest.approx((0.016 * 0.9**2, 0.2))
 
 

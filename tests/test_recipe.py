@@ -1,11 +1,28 @@
 """run.sh on real speech with real Kaldi."""
 
 import re
+import sys
 import tomllib
 
 import pytest
 
-from helpers import ROOT, SMOKE, archive, call, copy, edit, kaldi, recipe, results, settings, steps_run, tree
+from helpers import (
+    ROOT,
+    SMOKE,
+    TINY,
+    TRAIN,
+    archive,
+    call,
+    copy,
+    edit,
+    env,
+    kaldi,
+    recipe,
+    results,
+    settings,
+    steps_run,
+    tree,
+)
 
 SYSTEMS = ["gmm", "dnn", "dropout0.4", "dropout0.5", "sparse"]
 
@@ -89,6 +106,14 @@ def test_a_network_too_large_is_refused_before_any_work(tmp_path, sample):
 def test_a_missing_gpu_is_reported_before_any_work(tmp_path, sample):
     assert "--device cpu" in recipe(tmp_path, "--corpus", sample, "--device", "cuda", ok=False).stderr
     assert not tree(tmp_path)
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(setup):
+    command = ROOT / "steps_py/train.py", *TINY, *TRAIN, "[net]"
+    shown = call(
+        sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *command, cwd=setup, environ=env(TERM="xterm")
+    ).stdout
+    assert re.search(r"\[net\] .*100%.*\d:\d\d:\d\d", shown) and "epoch 3/3" in shown
 
 
 def test_help_lists_the_options():

@@ -2,6 +2,7 @@
 
 import sys
 import tracemalloc
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,9 +11,13 @@ import torch
 from helpers import CPU, ROOT, TINY, TRAIN, call, finetuning, history, steps_run
 from sparse_dropout import config, load_model
 from sparse_dropout.errors import Error
+from sparse_dropout.kaldi.align import read_pdfs
+from sparse_dropout.kaldi.data import DataDir
+from sparse_dropout.kaldi.features import Features, Pipeline
 from sparse_dropout.nnet import loop
 from sparse_dropout.nnet.finetune import FinetuneCourse
 from sparse_dropout.nnet.frames import Frames
+from sparse_dropout.nnet.network import Network
 from sparse_dropout.pretraining import pretraining_step
 
 
@@ -32,17 +37,47 @@ def test_a_failed_training_leaves_no_model(setup, rate, fault):
 def test_a_collapse_to_the_priors_is_undone(setup, monkeypatch, capsys):
     schedule, calls = FinetuneCourse.schedule, []
 
-    def collapse_once(self, records, position):
+    def collapse_once(self, records, *rest):
         calls.append(len(records))
         if calls == [0, 1, 2]:
             self.network.linears[0].bias.fill_(-1000)  # every unit dead
             self.network.linears[-1].bias.copy_(self.network.log_priors)
-        return schedule(self, records, position)
+        return schedule(self, records, *rest)
 
     monkeypatch.setattr(FinetuneCourse, "schedule", collapse_once)
     finetuning(setup, overrides=["finetune.max_epochs=4"]).run(CPU)
     assert "no better than the priors in epoch 3" in capsys.readouterr().err
     assert calls == [0, 1, 2, 2, 3] and history(setup / "exp/net")[-1]["accuracy"] > 25
+
+
+def test_damage_in_the_very_last_step_is_undone(setup, monkeypatch, capsys):
+    evaluate, calls = FinetuneCourse.evaluate, []
+
+    def spoil_once(self):
+        calls.append(None)
+        if len(calls) == 2:
+            self.network.linears[-1].weight.neg_()
+        return evaluate(self)
+
+    monkeypatch.setattr(FinetuneCourse, "evaluate", spoil_once)
+    finetuning(setup).run(CPU)
+    assert "lost half its held-out accuracy in epoch 2" in capsys.readouterr().err
+    assert history(setup / "exp/net")[-1]["accuracy"] > 20
+
+
+@pytest.mark.parametrize(("units", "pdfs"), [(256, 8000), (4096, 183)])
+def test_the_default_rate_is_stable_at_the_extremes(setup, work, capsys, units, pdfs):
+    settings = config.load([], ["network.hidden_layers=1", f"network.hidden_units={units}", "finetune.max_epochs=2"])
+    labels, draw = dict(read_pdfs(work, setup / "exp/gmm_ali")), np.random.default_rng(0)
+    features = Features(DataDir(setup / "data/train"), Pipeline.of_gmm(setup / "exp/gmm"))
+    frames = Frames(islice(features.read(work), 48), work.tmp, torch.device("cpu"), 1)
+    frames.relabel({key: old + 183 * draw.integers(pdfs // 183, size=len(old)) for key, old in labels.items()})
+    network = Network(settings.network, settings.dropout, 39, pdfs).requires_grad_(False).eval()
+    network.set_priors(frames.label_counts(pdfs))
+    network.randomise(torch.Generator().manual_seed(0))
+    course = FinetuneCourse("net", network, frames, settings, 13)
+    records = loop.train(course, frames, [0], work.keep / "checkpoint")
+    assert "warning" not in capsys.readouterr().err and records[-1]["loss"] < course.prior_loss - 0.2
 
 
 def test_a_gaussian_rbm_is_held_below_its_unstable_rate(setup, capsys):

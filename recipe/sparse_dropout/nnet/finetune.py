@@ -30,12 +30,15 @@ class FinetuneCourse:
     def inputs(self, chunk: Chunk, frames: Tensor) -> Tensor:
         return chunk.noisy_windows(frames, self.network.offsets, self.noise, self.cepstra)
 
-    def schedule(self, history: list[Record], position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        settings = self.settings
+    def schedule(self, history: list[Record], position: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        settings, units = self.settings, self.network.shape.hidden_units
         # The curvature grows with the width, so a rate that suits the paper's network is too much for a wider one.
-        rates = np.full_like(position, settings.learning_rate * min(1, PAPER_UNITS / self.network.shape.hidden_units))
+        rates = np.full_like(position, settings.learning_rate * min(1, PAPER_UNITS / units))
         if settings.warmup_epochs:
-            rates *= np.minimum(1, position / settings.warmup_epochs)
+            # SGD survives its full rate only once units have had time to turn off. The wider the layer, the more steps
+            # that takes, and a small corpus has too few in one epoch.
+            shortest = units / steps if settings.optimizer == "sgd" else 0
+            rates *= np.minimum(1, position / max(settings.warmup_epochs, shortest))
         if settings.schedule == "linear":
             rates *= 1 - position / self.epochs
         else:
@@ -44,7 +47,7 @@ class FinetuneCourse:
         return rates, np.full_like(position, settings.momentum)
 
     def fault(self, loss: float, history: list[Record], steps: int, final: bool) -> str | None:
-        if not loss < 1.5 * math.log(len(self.network.log_priors)) + 1:
+        if not loss < 1.1 * self.prior_loss + 0.1:  # the network starts at the priors
             return "blew up"
         had_learnt = any(record["loss"] < 0.9 * self.prior_loss for record in history)
         due, useless = had_learnt or final or steps > STEPS_TO_START_LEARNING, 0.98 * self.prior_loss

@@ -36,8 +36,8 @@ class Course(Protocol):
 
     def inputs(self, chunk: Chunk, frames: Tensor) -> Tensor: ...
 
-    def schedule(self, history: list[Record], position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Learning rates and momenta, for steps that end at each `position`, counted in epochs."""
+    def schedule(self, history: list[Record], position: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Learning rates and momenta, for steps that end at each `position`, counted in epochs of `steps`."""
 
     def fault(self, loss: float, history: list[Record], steps: int, final: bool) -> str | None:
         """What is wrong, if a recent loss per frame shows that training has failed."""
@@ -99,17 +99,20 @@ def train(course: Course, frames: Frames, seed: list[int], path: Path, until: in
             start = time.monotonic()
             try:
                 record = _epoch(course, frames, seed, good, report)
+                average(live)
+                record |= from_first(course.evaluate)
+                # The training loss cannot show what the last few steps did.
+                if any(record["accuracy"] < old["accuracy"] / 2 for old in good.history if "accuracy" in old):
+                    raise Diverged("lost half its held-out accuracy")
             except Diverged as fault:
                 where = f"{course.name} {fault} in epoch {len(good.history) + 1}"
                 if good.retries == MAX_RETRIES:
-                    remedy = "Lower the learning rate; with very little data, add epochs"
+                    remedy = "Lower the learning rate; with very little data, add epochs of pretraining and fine-tuning"
                     raise Error(f"{where}, even at 1/{2**MAX_RETRIES} of its learning rate. {remedy}") from None
                 warn(f"{where}; repeating the epoch at half the learning rate")
                 good = replace(good, retries=good.retries + 1)
                 restore()
                 continue
-            average(live)
-            record |= from_first(course.evaluate)
             tensors = snapshot()
             record["seconds"] = time.monotonic() - start
             good = Checkpoint(tensors, [*good.history, record], good.retries)
@@ -133,7 +136,7 @@ def _epoch(course: Course, frames: Frames, seed: list[int], good: Checkpoint, re
     if not steps:
         raise Error(f"a batch of {batch} is more frames than there are; lower batch_size or raise data.memory_gib")
     numbers = np.arange(1, steps + 1)
-    rates, momenta = course.schedule(good.history, epoch + numbers / steps)
+    rates, momenta = course.schedule(good.history, epoch + numbers / steps, steps)
     rates = rates / 2**good.retries
     schedule = torch.tensor(np.stack([rates, momenta, earlier + numbers], 1), dtype=torch.float32, device=device)
 

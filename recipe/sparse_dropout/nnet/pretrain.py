@@ -36,7 +36,7 @@ class RbmCourse:
             x = torch.addmm(bias, x, weight.T).sigmoid_()
         return x
 
-    def schedule(self, history: list[Record], position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def schedule(self, history: list[Record], position: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         settings, span = self.settings, [0, self.epochs]
         last_rate = self.first_rate * settings.final_learning_rate / settings.learning_rate
         rates = np.interp(position, span, [self.first_rate, last_rate]) / self.batch_size  # on the mean gradient
