@@ -51,6 +51,7 @@ def parse(arguments: Sequence[str]) -> Options:
     args = _parser().parse_args(arguments)
     if args.stage > args.stop_stage:
         raise Error(f"--stage {args.stage} comes after --stop-stage {args.stop_stage}")
+    args.work = args.work.expanduser()  # a shell leaves the ~ of --work=~/x alone
     corpus = _corpus(args)
     if corpus and args.work.resolve().is_relative_to(corpus):
         raise Error(f"the results would be written into the corpus, {corpus}; choose a --work outside it")

@@ -176,6 +176,31 @@ class Bench:
         show("Decoding dev, with the search for weights", quick, {"steps/decode.sh": slow}, "s")
         return print("    dev error {:.2f}, against {:.2f}".format(*errors[1:]))
 
+    def scale(self):
+        """The setup ten times over, under new ids. A tiny network makes any wait for the disk show."""
+        data, small = DataDir(self.setup / "data/train"), ["network.hidden_layers=1", "network.hidden_units=128"]
+        self.subset("train", "held_out", 1)
+        for times, budget in (1, 1), (10, 1), (10, 4):
+            name, copies = f"x{times}", ["", *(f"{n}-" for n in range(1, times))]
+            tables = {"utt2spk": data.utt2spk, "feats.scp": data.feats, "cmvn.scp": data.scp("cmvn.scp")}
+            for file, table in tables.items():
+                renamed = {c + key: c * (file == "utt2spk") + value for c in copies for key, value in table.items()}
+                write_table(self.dir / name / file, renamed)
+            script = "cp {0}/final.mdl {1}; echo 1 >{1}/num_jobs; for c in {2}; do cat {0}/ali.*.gz | gunzip | "
+            self.run(
+                script + 'copy-int-vector ark:- ark,t:- | sed "s/^/$c/"; done | gzip -1 >{1}/ali.1.gz',
+                self.ali,
+                name,
+                copies,
+            )
+            options = [f"--set={each}" for each in (*small, "finetune.max_epochs=1", f"data.memory_gib={budget}")]
+            peak = "import os, sys; print(os.wait4(os.spawnvp(1, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss, 'KiB')"
+            script = "rm -rf big; python3 -c {} train.py {} {} held_out {} {} {} big"
+            seconds, output = self.run(script, peak, options, name, self.lang, name, self.ali)
+            gib = int(re.search(r"(\d+) KiB", output)[1]) / 2**20
+            speed = self.speed("big", "epochs")
+            print(f"{times}x the data in {budget} GiB: {speed:,.0f} frames/s, peak {gib:.2f} GiB, {seconds:.0f} s")
+
     def commands(self):
         recipe = f"{shlex.quote(str(ROOT / 'run.sh'))} "
         smoke = recipe + f"--work smoke --config {shlex.quote(str(ROOT / 'conf/smoke.toml'))}"
@@ -206,7 +231,7 @@ def show(work, ours, peers, unit):
 
 
 def main():
-    rows = ["rbm", "finetune", "forward", "gmm", "commands"]
+    rows = ["rbm", "finetune", "forward", "gmm", "scale", "commands"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setup", type=Path, help="a Kaldi setup with phone transcripts and alignments")
     parser.add_argument("--gmm", default="mono", help="exp/GMM_ali gives the features and the pdfs (mono)")
