@@ -20,6 +20,7 @@ from helpers import (
     recipe,
     results,
     settings,
+    step,
     steps_run,
     tree,
 )
@@ -90,6 +91,10 @@ def test_directories_that_we_did_not_make_are_left_alone(tmp_path, sample):
         (work / theirs / "text").write_text("precious")
         assert "was not made by" in recipe(work, "--corpus", sample, *SMOKE, ok=False).stderr
         assert tree(work) == {f"{theirs}/text": b"precious"}
+
+
+def test_a_network_is_never_written_over_the_gmm(own_smoke):
+    assert "exp/gmm exists" in step("train", *TINY, *TRAIN, "exp/gmm", cwd=own_smoke, ok=False).stderr
 
 
 def test_the_corpus_is_not_written_to_or_forgotten(smoke, sample):

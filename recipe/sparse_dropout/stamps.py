@@ -139,8 +139,8 @@ class Step:
         for name in names:
             if name not in ours and os.path.lexists(self.dir / name):
                 raise Error(f"{self.dir / name} exists and was not made by this step; move it away")
-        if not self.guest:  # what was derived from the old outputs, such as a decoding, goes with them
-            for stamp in self.dir.glob("*/*.stamp.json"):
+        if not self.guest:  # an old model's scores must not lie beside the new one
+            for stamp in self.dir.glob("*/decode.stamp.json"):
                 _discard(stamp)
         self.discard()
         write_json(self.stamp, {"files": dict.fromkeys(names, "")})

@@ -46,10 +46,11 @@ def check_size(config: Config, device_name: str, dim: int = 39, pdfs: int = 183)
             )
 
 
-def run_training(step: Step, resources: Resources) -> bool:
+def run_training(step: Step, resources: Resources) -> None:
     """Like step.run, but under torchrun every process trains and only the first one writes."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return step.run(resources)
+        step.run(resources)
+        return
     from .nnet.devices import choose_device, from_first, rank, team
 
     def lead(work: Work) -> None:
@@ -57,13 +58,11 @@ def run_training(step: Step, resources: Resources) -> bool:
         step.make(work)
 
     with team(choose_device(resources.device)):
-        if rank() == 0:
-            ran = replace(step, make=lead).run(resources)
-            return ran or from_first(lambda: False)
-        if from_first(lambda: False):
+        if rank() == 0 and replace(step, make=lead).run(resources):
+            return
+        if from_first(lambda: False):  # the others learn here whether there is anything to train
             with temporary_work(resources) as work:
                 step.make(work)
-        return False
 
 
 def new_description(work: Work, kind: str, config: Config, features: Features, like: Path | None) -> Description:

@@ -163,7 +163,7 @@ class Bench:
         scripts = self.args.kaldi_scripts.absolute()
         self.run("ln -s {0}/steps {0}/utils .; ln -s {1}/local .; touch path.sh", scripts, self.setup)
         self.run("{}/run.sh --corpus {} --work w --stop-stage 2", ROOT, self.setup)
-        ours = json.loads((self.dir / "w/exp/gmm/train.stamp.json").read_text())["seconds"]
+        ours = json.loads((self.dir / "w/exp/gmm/monophone.stamp.json").read_text())["seconds"]
         self.run("utils/validate_data_dir.sh --no-wav w/data/train; utils/validate_lang.pl w/data/lang")
         peer = self.run("steps/train_mono.sh --nj {} w/data/train w/data/lang mono", CORES, threads=1)[0]
         self.run("utils/mkgraph.sh w/data/lang mono mono/graph")

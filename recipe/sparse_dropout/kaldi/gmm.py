@@ -33,7 +33,7 @@ def monophone_step(data: Path, lang: Path, target: Path, settings: Gmm) -> Step:
             **asdict(settings),
         }
 
-    return Step("train", target, inputs, lambda work: _train(work, features(), lang, settings))
+    return Step("monophone", target, inputs, lambda work: _train(work, features(), lang, settings))
 
 
 def _train(work: Work, features: Features, lang: Path, settings: Gmm) -> None:
