@@ -17,7 +17,8 @@ from sparse_dropout.stamps import Step
 
 # Where to kill: after a line of output that contains this, and this many seconds more.
 KILLS = [
-    ("data: prepare", 0.1), ("features_train", 0.1), ("features_test", 0.05), ("gmm: monophone", 0.3), ("gmm: monophone", 1.2),
+    ("data: prepare", 0.1), ("features_train", 0.1), ("features_test", 0.05),
+    ("gmm: monophone", 0.3), ("gmm: monophone", 1.2),
     ("graph: graph", 0.02), ("gmm/decode_dev", 0.3), ("gmm_ali: align", 0.15), ("RBM 1/2, epoch 1", 0.2),
     ("RBM 2/2, epoch 1", 0), ("sparse, epoch 1", 0.2), ("sparse, epoch 2", 0), ("sparse, epoch 3", 0.02),
     ("sparse/decode_test", 0.05), ("exp: report", 1.0),
