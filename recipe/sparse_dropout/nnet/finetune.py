@@ -49,11 +49,13 @@ class FinetuneCourse:
     def fault(self, loss: float, history: list[Record], steps: int, final: bool) -> str | None:
         if not loss < 1.1 * self.prior_loss + 0.1:  # the network starts at the priors
             return "blew up"
-        had_learnt = any(record["loss"] < 0.9 * self.prior_loss for record in history)
-        due, useless = had_learnt or final or steps > STEPS_TO_START_LEARNING, 0.98 * self.prior_loss
-        # The training loss lags and includes dropout's noise, so it needs a second opinion.
-        if due and loss > useless and not self.evaluate()["held_out_loss"] < useless:
-            return "did no better than the priors"
+        learnt = 0.9 * self.prior_loss
+        due = final or steps > STEPS_TO_START_LEARNING or any(record["loss"] < learnt for record in history)
+        if due and loss > learnt:
+            held_out = self.evaluate()  # a second opinion: the training loss lags, and includes dropout's noise
+            guessing = 100 * float(self.network.log_priors.max().exp())
+            if not (held_out["held_out_loss"] < 0.98 * self.prior_loss and held_out["accuracy"] > guessing):
+                return "did no better than the priors"
         return None
 
     def evaluate(self) -> Record:

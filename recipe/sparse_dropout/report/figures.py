@@ -88,11 +88,11 @@ def learning_curves(histories: Mapping[str, Sequence[Sequence[Mapping[str, float
 
 def sweep(key: str, rates: Mapping[float, Sequence[float]], chosen: float) -> bytes:
     figure, axes = _figure(4.2, 2.8)
-    axes.plot(list(rates), [np.mean(seeds) for seeds in rates.values()], color=COLOURS[3], marker="o", label="mean")
+    axes.plot(list(rates), [np.mean(seeds) for seeds in rates.values()], color=COLOURS[3], marker="o")
     for value, seeds in rates.items():
         axes.plot([value] * len(seeds), seeds, marker="_", color=COLOURS[3], linestyle="none")
     axes.axvline(chosen, color=COLOURS[0], linestyle=":", linewidth=1)
-    axes.set(xlabel=key, ylabel="Dev error rate (%)", xticks=list(rates))
+    axes.set(xlabel=key, ylabel="Dev error rate (%)")
     return _svg(figure)
 
 
