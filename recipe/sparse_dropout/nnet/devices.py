@@ -1,5 +1,6 @@
 """Where to compute: the device, and under torchrun the other processes."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,8 +17,16 @@ from ..errors import Error
 T = TypeVar("T")
 
 
-def choose_device(name: str) -> torch.device:
+def _tune_cpu() -> None:
     torch.set_flush_denormal(True)  # saturated sigmoids make denormals, which slow a CPU many times over
+    # By default glibc hands each freed activation back to the system, and faults it in again in the next step.
+    libc, m_trim_threshold, m_mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc.mallopt(m_trim_threshold, 2**28)
+    libc.mallopt(m_mmap_threshold, 2**25)
+
+
+def choose_device(name: str) -> torch.device:
+    _tune_cpu()
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))

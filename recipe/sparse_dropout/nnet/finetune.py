@@ -12,9 +12,10 @@ from ..config import Config
 from .choice import finetune_step
 from .frames import Chunk, Frames
 from .loop import Record
-from .network import FORWARD_FRAMES, Network
+from .network import Network
 
 PAPER_UNITS = 2048
+SAMPLED_FRAMES = 4096
 STEPS_TO_START_LEARNING = 2000
 
 
@@ -73,7 +74,7 @@ class FinetuneCourse:
 def hidden_statistics(network: Network, frames: Frames) -> dict[str, Any]:
     """The paper's Figure 2, over all hidden layers and evenly spaced frames. Outputs above 1 fall in the last bin."""
     chunk = next(frames.chunks(frames.plan()))
-    index = torch.arange(0, len(chunk), math.ceil(len(chunk) / FORWARD_FRAMES), device=frames.device)
+    index = torch.arange(0, len(chunk), math.ceil(len(chunk) / SAMPLED_FRAMES), device=frames.device)
     y = torch.cat(list(network.hidden_outputs(chunk.windows(index, network.offsets).flatten(1))))
     shares = torch.bincount((y * 10).clamp(max=9).to(torch.uint8).flatten(), minlength=10) / y.numel()
     return {"mean": y.mean().item(), "variance": y.var().item(), "histogram": shares.tolist()}

@@ -10,7 +10,7 @@ from ..config import Dropout, Shape
 from .dropout import SparseDropout
 from .frames import Chunk, window_offsets
 
-FORWARD_FRAMES = 4096
+FORWARD_FRAMES = {"cpu": 512, "cuda": 8192}  # what stays in the cache; what fills a GPU
 
 
 class Network(nn.Module):
@@ -67,7 +67,9 @@ class Network(nn.Module):
 
     def log_posteriors(self, chunk: Chunk) -> Iterator[tuple[Tensor, Tensor]]:
         """Frame numbers and their log-posteriors, a block at a time to bound memory."""
-        for frames in torch.arange(len(chunk), device=self.mean.device).split(FORWARD_FRAMES):
+        for frames in torch.arange(len(chunk), device=self.mean.device).split(
+            FORWARD_FRAMES.get(self.mean.device.type, 512)
+        ):
             yield frames, self.logits(chunk.windows(frames, self.offsets).flatten(1)).log_softmax(1)
 
     def forward(self, features: Tensor, lengths: list[int] | None = None) -> Tensor:
