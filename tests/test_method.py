@@ -60,7 +60,7 @@ def test_the_plain_step_is_autograd_on_the_public_module(monkeypatch, dropout, a
     ours = Network(Shape(2, 9, activation, context=0), dropout, 7, 5).double()
     theirs = copy.deepcopy(ours).train()
     inputs, labels = torch.randn(3, 16, 7).double(), torch.randint(5, (3, 16))
-    monkeypatch.setattr(plain, "uniform", lambda y: torch.rand_like(y, dtype=torch.float32).double())
+    monkeypatch.setattr(plain, "uniform", lambda y: torch.rand(y.shape).double())
     decay = 0.3 * adam
 
     torch.manual_seed(1)

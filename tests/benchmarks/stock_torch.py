@@ -54,15 +54,16 @@ def finetuning(sizes, batch, device):
 
 
 def _products(shapes, batch, device):
+    """Each with the weights on the left, which is the faster way round."""
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     triples = [[torch.randn(s, device=device, dtype=dtype) for s in ((m, k), (k, n), (m, n))] for m, k, n in shapes]
     return frames_per_second(lambda: [torch.mm(a, b, out=c) for a, b, c in triples], batch, device)
 
 
 def finetuning_limit(sizes, batch, device):
-    shapes = [shape for a, b in pairwise(sizes) for shape in ((batch, b, a), (batch, a, b), (b, batch, a))]
+    shapes = [shape for a, b in pairwise(sizes) for shape in ((a, b, batch), (b, a, batch), (b, batch, a))]
     return _products(shapes[1:], batch, device)  # no gradient goes back to the input
 
 
 def rbm_limit(inputs, units, batch, device):
-    return _products([(batch, inputs, units), *[(batch, units, units)] * 3, (units, 2 * batch, units)], batch, device)
+    return _products([(units, inputs, batch), *[(units, units, batch)] * 3, (units, 2 * batch, units)], batch, device)

@@ -64,7 +64,7 @@ class Chunk:
 def uniform(like: Tensor) -> Tensor:
     """Noise between 0 and 1 in 65,536 levels. Four values from each random word is thrice torch.rand's CPU speed."""
     words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device).random_(-(2**63), None)
-    levels = words.view(torch.int16)[: like.numel()].view(like.shape)
+    levels = words.view(torch.int16).as_strided(like.shape, like.stride())
     return levels.float().add_(32768.5).mul_(1 / 65536)
 
 

@@ -23,6 +23,11 @@ def block_steps(batch: int) -> int:
     return max(1, BLOCK_FRAMES // batch)
 
 
+def _times(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ matrix + bias, computed transposed: with the large matrix on the left, a CPU is a quarter faster."""
+    return (matrix.T @ x.T if bias is None else torch.addmm(bias[:, None], matrix.T, x.T)).T
+
+
 class TrainStep(Protocol):
     dtype: torch.dtype  # of the products
     parameters: list["Parameter"]
@@ -88,13 +93,13 @@ class RbmStep:
         weight, bias, visible_bias = self.parameters
         loss = inputs.new_zeros(())
         for data, row in zip(inputs, schedule.tolist(), strict=True):
-            positive = torch.addmm(bias.value, data, weight.value.T).sigmoid_()
+            positive = _times(data, weight.value.T, bias.value).sigmoid_()
             sample = uniform(positive).lt_(positive)
-            dream = torch.addmm(visible_bias.value, sample, weight.value)
+            dream = _times(sample, weight.value, visible_bias.value)
             if not self.gaussian:
                 dream.sigmoid_()
-            negative = torch.addmm(bias.value, dream, weight.value.T).sigmoid_()
-            hidden, error = torch.cat([positive.neg_(), negative]), dream - data
+            negative = _times(dream, weight.value.T, bias.value).sigmoid_()
+            hidden, error = torch.cat([positive.neg_().T, negative.T], 1).T, dream - data
             weight.descend(hidden, torch.cat([data, dream]), *row)
             bias.descend(hidden, None, *row)
             visible_bias.descend(error, None, *row)
@@ -118,17 +123,17 @@ class FinetuneStep:
         for batch, targets, row in zip(inputs, labels[:, :, None], schedule.tolist(), strict=True):
             outputs = [batch]
             for weight, bias in self.layers[:-1]:
-                z = torch.addmm(bias.value, outputs[-1], weight.value.T)
+                z = _times(outputs[-1], weight.value.T, bias.value)
                 y = self.rule.activate(z)
                 if self.rule.gamma or self.rule.rate:
                     y *= uniform(y).ge_(self.rule.probability(z, y))
                 outputs.append(y)
             weight, bias = self.layers[-1]
-            scores = torch.addmm(bias.value, outputs[-1], weight.value.T).log_softmax(1)
+            scores = _times(outputs[-1], weight.value.T, bias.value).log_softmax(1)
             loss -= scores.gather(1, targets).sum()
             delta = scores.exp_().scatter_add_(1, targets, scores.new_full(targets.shape, -1))
             for (weight, bias), x in zip(reversed(self.layers), reversed(outputs), strict=True):
-                below = delta if x is batch else self._through_units(delta @ weight.value, x)
+                below = delta if x is batch else self._through_units(_times(delta, weight.value), x)
                 weight.descend(delta, x, *row)
                 bias.descend(delta, None, *row)
                 delta = below
