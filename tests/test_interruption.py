@@ -81,7 +81,9 @@ def test_a_rerun_continues_from_the_last_finished_epoch(setup):
 @pytest.mark.parametrize(("number", "group"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_an_interrupt_leaves_no_kaldi_process(own_smoke, number, group):
     slow = settings(best_path__beam=1000, best_path__lm_weights=list(range(1, 99)))
-    with start(ROOT / "run.sh", "--work", own_smoke, *SMOKE, *slow, "--stage", 2) as process:
+    command = ROOT / "run.sh", "--work", own_smoke, *SMOKE, *slow, "--stage", 2, "--stop-stage", 2
+    # As in a terminal: tests started in the background inherit an ignored SIGINT.
+    with start(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         wait_for(process, "decode_dev: decode")
         time.sleep(1)
         assert "another run is using" in recipe(own_smoke, *SMOKE, "--stage", 2, ok=False).stderr
