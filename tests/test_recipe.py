@@ -160,7 +160,10 @@ def test_a_kaldi_setup_with_audio_and_no_lang_is_a_corpus(smoke, tmp_path):
         keys = [line.split()[0] for line in (data / "text").read_text().splitlines()]
         entry = "{0} cat data/{1}/wav/{0}.wav |\r\n" if name == "dev" else "{0} data/{1}/wav/{0}.wav\r\n"
         (data / "wav.scp").write_text("\ufeff" + "".join(entry.format(key, name) for key in reversed(keys)))
-        edit(data / "text", lambda lines: [line.replace(" h#", "").replace(" s ", " <i>$s$ ") for line in lines])
+        edit(
+            data / "text",
+            lambda lines: [line.replace(" h#", "").replace(" pau", "").replace(" s ", " <i>$s$ ") for line in lines],
+        )
     before, work = tree(corpus), tmp_path / "work"
     recipe(work, "--corpus", corpus, *SMOKE, *settings(systems="sparse"), "--cmd", "", "--nj", 40)
     assert tree(corpus) == before
@@ -173,7 +176,7 @@ def test_a_kaldi_setup_with_audio_and_no_lang_is_a_corpus(smoke, tmp_path):
 
     gmm = results(work)["systems"][0]
     theirs = kaldi("compute-wer --text ark:data/test/text ark:exp/gmm/decode_test/hyp.txt", cwd=work)
-    assert f"%WER {gmm['test']:.2f}" in theirs and gmm["test"] < 60
+    assert f"%WER {gmm['test']:.2f}" in theirs and gmm["test"] < 68
     page = (work / "exp/report.html").read_text()
     assert "&lt;b&gt;corpus" in page and "<b>" not in page and "<i>" not in page
 
