@@ -46,7 +46,7 @@ def preparation_step(corpus: Path | None, data: Path) -> Step:
         if corpus and is_setup():
             kind = "kaldi"
             _import_setup(work, corpus)
-            scoring = {"silence unscored": Convention(dict.fromkeys(sorted(silent_words(lang)), ""))}
+            scoring = {"silence unscored": Convention.ignoring(silent_words(lang))}
         else:
             if len(fold := read_table(PHONE_MAP)) != 61:
                 raise Error(f"{PHONE_MAP} has {len(fold)} lines; it needs one for each of TIMIT's 61 phones")

@@ -81,9 +81,7 @@ def main() -> None:
         check_before_starting(options)
     (report,) = steps(LAST_STAGE, options)
     for step in steps(stage, options):
-        if step.why_stale():
-            report.discard()  # a table must not outlive the systems that it describes
-            step.run(options.resources)
+        step.run(options.resources, outdates=report)  # a table must not outlive the systems that it describes
     if stage == LAST_STAGE:
         print((report.dir / "RESULTS").read_text(encoding="utf-8"))
         print(f"Figures are in {report.dir / 'report.html'}")

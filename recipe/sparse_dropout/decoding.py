@@ -61,7 +61,7 @@ class Decoding:
     def _convention(self) -> Convention:
         """For our own scoring: the recipe's on its own data, and elsewhere all but silence."""
         prepared = list(conventions(self.data.absolute().parent).values())
-        return prepared[0] if prepared else Convention(dict.fromkeys(silent_words(self.graph), ""))
+        return prepared[0] if prepared else Convention.ignoring(silent_words(self.graph))
 
     def _inputs(self) -> dict[str, object]:
         require(self.graph, "a decoding graph directory", "HCLG.fst", "words.txt")
@@ -92,12 +92,11 @@ class Decoding:
         parts, sources = self._sources(work)
         setting = self._setting()
         weights = [weight_of(setting)] if setting else self.config.best_path.lm_weights
-        paths = search.best_paths(
-            work, self.graph, self.model, sources, len(parts), weights, self.config.best_path.beam
-        )
+        beam = self.config.best_path.beam
+        tables = search.best_paths(work, self.graph, self.model, sources, len(parts), weights, beam)
+        paths = {weight: search.hypotheses(self.graph, tables[weight]) for weight in weights}
         self._check_decoded(set.intersection(*(set(found) for found in paths.values())))
-        for weight, hypotheses in paths.items():
-            self._write_score(work.out, weight, hypotheses)
+        self._write_scores(work.out, paths)
         setting = self._conclude(work.out, setting and f"{weights[0]:g}")
         self._write_hypotheses(work.out, next(found for weight, found in paths.items() if f"{weight:g}" == setting))
 
@@ -117,8 +116,7 @@ class Decoding:
             if not rates(self.target):
                 warn(f"{self.score_script} left no complete wer_* files, so the rates shown are from our own scoring")
         if weights and not rates(self.target):
-            for weight, hypotheses in search.rescore(work, self.graph, self.target, weights).items():
-                self._write_score(self.target, weight, hypotheses)
+            self._write_scores(self.target, search.rescore(work, self.graph, self.target, weights))
         weight = weight_of(self._conclude(self.target, setting))
         self._write_hypotheses(self.target, search.rescore(work, self.graph, self.target, [weight])[weight])
 
@@ -136,9 +134,10 @@ class Decoding:
         fault, remedy = f"of {self.data} could not be decoded", f"See the logs in {self.target / 'log'}"
         tolerate(lost, len(everyone), fault, "they are scored as deletions", remedy, share=0.5)
 
-    def _write_score(self, folder: Path, weight: float, hypotheses: search.Hypotheses) -> None:
-        if (data := DataDir(self.data)).has("text"):
-            Score.of(data.text, hypotheses, self._convention()).write(folder / f"wer_{weight:g}")
+    def _write_scores(self, folder: Path, paths: dict[float, search.Hypotheses]) -> None:
+        data, convention = DataDir(self.data), self._convention()
+        for weight, hypotheses in paths.items() if data.has("text") else ():
+            Score.of(data.text, hypotheses, convention).write(folder / f"wer_{weight:g}")
 
     def _write_hypotheses(self, folder: Path, hypotheses: search.Hypotheses) -> None:
         write_table(folder / "hyp.txt", {key: " ".join(hypotheses.get(key, ())) for key in DataDir(self.data).utt2spk})

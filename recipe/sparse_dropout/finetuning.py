@@ -8,10 +8,12 @@ from .config import Config
 from .description import DESCRIPTION, WEIGHTS, Description
 from .errors import Error
 from .files import digests
+from .hybrid import shard_archives
 from .kaldi import align, models
 from .kaldi.archives import Utterances
 from .kaldi.data import DataDir
 from .kaldi.features import Features, Pipeline
+from .kaldi.jobs import sh
 from .progress import say
 from .stamps import Step, Work
 from .training import check_size, new_description, on_device, save
@@ -71,9 +73,7 @@ class Finetuning:
         from .nnet.loop import train
 
         config, sources = self.config, self._features()
-        pipeline, counts = sources[0].pipeline, models.info(work, self.ali)
-        if counts != models.info(work, self.ali_cv):
-            raise Error(f"{self.ali} and {self.ali_cv} come from different trees; align both sets with one GMM")
+        pipeline, counts = sources[0].pipeline, models.shared_info(work, self.ali, self.ali_cv)
         like = None if self.dbn or self.raw_feats else self.ali
         description = replace(new_description(work, "network", config, sources[0], like), pdfs=counts["pdfs"])
         check_size(config, work.resources.device, description.dim, description.pdfs)
@@ -141,8 +141,6 @@ class Finetuning:
 
     def _realign(self, work: Work, network: "Network", source: Features, path: Path) -> dict[str, Any]:
         """New labels from the network. They are kept: a resumed run no longer has the network that made them."""
-        from .hybrid import shard_archives
-        from .kaldi.jobs import sh
         from .nnet.devices import from_first
         from .nnet.inference import outputs
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,10 @@ class Convention:
 
     fold: Mapping[str, str] = field(default_factory=dict)  # a token that folds to "" is deleted
     trim: str | None = None  # deleted at the two ends only
+
+    @classmethod
+    def ignoring(cls, tokens: Iterable[str]) -> "Convention":
+        return cls(dict.fromkeys(sorted(tokens), ""))
 
     def __call__(self, tokens: Sequence[str]) -> list[str]:
         folded = [new for token in tokens if (new := self.fold.get(token, token))]

@@ -88,10 +88,14 @@ class Step:
         return {name: fingerprint(value() if callable(value) else value) for name, value in wanted.items()}
 
     def why_stale(self, ignoring: Sequence[str] = ()) -> str | None:
+        # The inputs of a step that has never run may not exist yet.
+        return self._why_stale(self._inputs(ignoring) if "inputs" in self.record() else {})
+
+    def _why_stale(self, inputs: dict[str, str]) -> str | None:
         record = self.record()
         if "inputs" not in record:
             return "it has not been made"
-        if changed := [name for name, value in self._inputs(ignoring).items() if record["inputs"].get(name) != value]:
+        if changed := [name for name, value in inputs.items() if record["inputs"].get(name) != value]:
             return f"{', '.join(changed)} changed"
         for name, made in record["files"].items():
             path = self.dir / name
@@ -105,17 +109,19 @@ class Step:
         if any(path.name != f"{self.stamp.name}.partial" for path in self.dir.iterdir()):
             raise Error(f"{self.dir} exists and was not made by this step; move it away or choose another directory")
 
-    def run(self, resources: Resources) -> bool:
-        """Returns whether there was anything to do."""
+    def run(self, resources: Resources, outdates: "Step | None" = None) -> bool:
+        """Returns whether there was anything to do. If there is, the files of `outdates` go first."""
         self.check_ownership()
-        if not self.why_stale():
-            return False
         inputs = self._inputs()  # bad inputs stop us before a directory is made
+        if not self._why_stale(inputs):
+            return False
+        if outdates:
+            outdates.discard()
         self.dir.mkdir(parents=True, exist_ok=True)
         if not self.stamp.exists():
             write_json(self.stamp, {"files": {}})
         with locked(self.dir / ".lock"):
-            if not (reason := self.why_stale()):
+            if not (reason := self._why_stale(inputs)):
                 return False
             say(f"{self.dir}: {self.name}" + (f" again, as {reason}" if "inputs" in self.record() else ""))
             start = time.monotonic()

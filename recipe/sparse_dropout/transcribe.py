@@ -1,6 +1,6 @@
 """From audio files to phones or words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +9,12 @@ import numpy as np
 from .decoding import SCORE
 from .description import DESCRIPTION
 from .errors import Error, warn
-from .files import read_json, read_table, write_table
+from .files import read_json, write_table
 from .hybrid import Hybrid, shard_archives
 from .kaldi import audio, mfcc, models, search
 from .kaldi.data import DataDir, shards, write_speakers
 from .kaldi.features import Features
-from .kaldi.jobs import run_all, sh, writing
+from .kaldi.jobs import writing
 from .kaldi.lang import silent_words
 from .kaldi.options import Options, checked, number
 from .scoring import weight_of
@@ -40,30 +40,20 @@ def transcribe(work: Work, model: Hybrid, graph: Path, files: Sequence[Path], ti
     settings = model.description.config.decode
     tuned = model.dir / "decode_dev" / SCORE
     weight = weight_of(read_json(tuned)["setting"]) if tuned.exists() else 1 / settings.acoustic_scale
-    command = search.best_path_command("decode-faster-mapped", graph, model.dir, weight, settings.beam)
-    parts, folder = shards(list(starts), PIECES_PER_JOB), work.folder()
+    parts = shards(list(starts), PIECES_PER_JOB)
     archives = shard_archives(work, model.outputs(work, Features(data, model.pipeline), speech=False), parts)
-    outputs = [(folder / f"words.{job}", folder / f"ali.{job}") for job in range(len(parts))]
-    scripts = (
-        command + sh(" ark:{} ark,t:{} ark:{}; rm {}", archive, *output, archive)
-        for archive, output in zip(archives, outputs, strict=True)
-    )
-    run_all(work, "decode", scripts, len(parts))
+    sources = map(search.Source, archives)
+    tables = search.best_paths(work, graph, model.dir, sources, len(parts), [weight], settings.beam)[weight]
+    hypotheses, shift = search.hypotheses(graph, tables), number(options, "frame-shift", 10) / 1000
 
-    def found() -> Iterator[tuple[str, Word]]:
-        for words, alignments in outputs:
-            if times:
-                shift = number(options, "frame-shift", 10) / 1000
-                for key, start, length, text in search.word_times(work, graph, model.dir, words, alignments, shift):
-                    yield key, Word(text, starts[key] + start, length)
-            else:
-                yield from ((key, Word(w)) for key, text in search.hypotheses(graph, [words]).items() for w in text)
-
+    found = [(key, Word(word)) for key, words in hypotheses.items() for word in words]
+    if times:
+        timed = (row for table in tables for row in search.word_times(work, graph, model.dir, table, shift))
+        found = [(key, Word(word, starts[key] + start, length)) for key, start, length, word in timed]
     silent = silent_words(graph)
-    for key, word in found():
+    for key, word in found:
         results[int(data.utt2spk[key])] += [] if word.text in silent else [word]
-    decoded = {key for words, _ in outputs for key in read_table(words)}
-    for key in sorted(starts.keys() - decoded):
+    for key in sorted(starts.keys() - hypotheses.keys()):
         warn(f"{files[int(data.utt2spk[key])]}: the piece from {starts[key]:.1f} s could not be decoded")
     return results
 

@@ -19,7 +19,7 @@ import stock_torch
 from sparse_dropout import config
 from sparse_dropout.files import write_table
 from sparse_dropout.kaldi.archives import write_matrices
-from sparse_dropout.kaldi.data import DataDir, write_speakers
+from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.features import Features, Pipeline
 from sparse_dropout.kaldi.install import environment
 from sparse_dropout.nnet.devices import choose_device, describe
@@ -54,14 +54,8 @@ class Bench:
         return time.perf_counter() - start, output
 
     def subset(self, source, name, count=None):
-        data, out = DataDir(self.setup / "data" / source), self.dir / name
-        keys = list(data.utt2spk)[:count]
-        write_speakers(out, {key: data.utt2spk[key] for key in keys})
-        write_table(out / "feats.scp", {key: data.feats[key] for key in keys})
-        write_table(out / "text", {key: " ".join(data.text[key]) for key in keys})
-        write_table(
-            out / "cmvn.scp", {s: e for s, e in data.scp("cmvn.scp").items() if s in set(map(data.utt2spk.get, keys))}
-        )
+        data = DataDir(self.setup / "data" / source)
+        data.write_subset(self.dir / name, list(data.utt2spk)[:count])
 
     def prepare_networks(self):
         """The same prepared features for everyone, and nnet1's networks."""

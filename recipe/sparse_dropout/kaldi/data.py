@@ -85,6 +85,15 @@ class DataDir:
         stand_in = cache(lambda file: file if file.endswith("|") else digest(Path(file)))
         return {key: stand_in(_split(entry)[0]) + _split(entry)[1] for key, entry in self.scp(name).items()}
 
+    def write_subset(self, out: Path, keys: Sequence[str]) -> None:
+        """Lists for some of the utterances, which point to the same archives."""
+        write_speakers(out, utt2spk := {key: self.utt2spk[key] for key in keys})
+        write_table(out / "feats.scp", {key: self.feats[key] for key in keys})
+        write_table(out / "text", {key: " ".join(self.text[key]) for key in keys})
+        if self.has("cmvn.scp"):
+            speakers = set(utt2spk.values())
+            write_table(out / "cmvn.scp", {s: entry for s, entry in self.scp("cmvn.scp").items() if s in speakers})
+
     def feature_inputs(self) -> list[object]:
         require(self.path, "a data directory with features", "feats.scp")
         return [self.utt2spk, *(self.contents(name) for name in ("feats.scp", "cmvn.scp") if self.has(name))]

@@ -59,6 +59,13 @@ def check_same_tree(first: Path, second: Path) -> None:
     check_same_phones(first, second)
 
 
+def shared_info(work: Work, first: Path, second: Path) -> dict[str, int]:
+    """The counts of two models that must be alike. This holds where a tree file is missing, too."""
+    if (counts := info(work, first)) != info(work, second):
+        raise _mismatch(first, second, "their models differ in size")
+    return counts
+
+
 def check_same_phones(first: Path, second: Path) -> None:
     paths = [folder / "phones.txt" for folder in (first, second)]
     if all(path.exists() for path in paths):

@@ -30,16 +30,15 @@ def hypotheses(graph: Path, tables: Iterable[Path]) -> Hypotheses:
         raise Error(f"{graph / 'words.txt'} lacks word {error} of HCLG.fst; make the graph again") from None
 
 
-def best_path_command(program: str, graph: Path, model: Path, weight: float, beam: float) -> str:
-    options = [f"--acoustic-scale={1 / weight}", f"--beam={beam}", "--max-active=7000"]
-    return sh("{} {} {} {}", program, options, model / "final.mdl", graph / "HCLG.fst")
-
-
 def best_paths(
     work: Work, graph: Path, model: Path, sources: Iterable[Source], jobs: int, weights: Sequence[float], beam: float
-) -> dict[float, Hypotheses]:
-    """One search for each language-model weight. On a phone loop that is far quicker than making lattices."""
+) -> dict[float, list[Path]]:
+    """One search for each language-model weight. On a phone loop that is far quicker than making lattices.
+
+    Returns each job's table of word ids, for `hypotheses` or `word_times`.
+    """
     folder = work.folder()
+    tables = {weight: [folder / f"{weight}.{job}" for job in range(jobs)] for weight in weights}
 
     def script(job: int, source: Source) -> str:
         lines, program = [], "decode-faster-mapped"
@@ -47,13 +46,14 @@ def best_paths(
             lines = [source.features + sh(" | gmm-compute-likes {} ark:- ark:{}", model / "final.mdl", source.archive)]
         elif source.features:
             lines, program = [source.features + sh(" >{}", source.archive)], "gmm-decode-faster"
-        for weight in weights:
-            search = best_path_command(program, graph, model, weight, beam)
-            lines.append(search + sh(" ark:{} ark,t:{}", source.archive, folder / f"{weight}.{job}"))
+        for weight, words in tables.items():
+            options = [f"--acoustic-scale={1 / weight}", f"--beam={beam}", "--max-active=7000"]
+            files = model / "final.mdl", graph / "HCLG.fst", source.archive, words[job], words[job]
+            lines.append(sh("{} {} {} {} ark:{} ark,t:{} ark:{}.ali", program, options, *files))
         return "\n".join([*lines, sh("rm {}", source.archive)])
 
     run_all(work, "decode", (script(*pair) for pair in enumerate(sources)), jobs)
-    return {weight: hypotheses(graph, (folder / f"{weight}.{job}" for job in range(jobs))) for weight in weights}
+    return tables
 
 
 def lattices(
@@ -90,9 +90,9 @@ def rescore(work: Work, graph: Path, decode_dir: Path, weights: Sequence[float])
 
 
 def word_times(
-    work: Work, graph: Path, model: Path, words: Path, alignments: Path, frame_shift: float
+    work: Work, graph: Path, model: Path, words: Path, frame_shift: float
 ) -> Iterator[tuple[str, float, float, str]]:
-    """Utterance, start, duration and word, from a best path's words and alignments."""
+    """Utterance, start, duration and word, from one of the tables of `best_paths`."""
     if (table := graph / "phones/word_boundary.int").exists():
         program = "lattice-align-words"
     elif (table := graph / "phones/align_lexicon.int").exists():
@@ -100,7 +100,7 @@ def word_times(
     else:
         raise Error(f"word times need phones/word_boundary.int or phones/align_lexicon.int in {graph}")
     names = {number: word for word, number in read_table(graph / "words.txt").items()}
-    script = sh("linear-to-nbest ark:{} ark:{} '' '' ark:- | ", alignments, words)
+    script = sh("linear-to-nbest ark:{}.ali ark:{} '' '' ark:- | ", words, words)
     script += sh("{} --output-error-lats=true {} {} ark:- ark:- | ", program, table, model / "final.mdl")
     script += sh("lattice-1best ark:- ark:- | nbest-to-ctm --frame-shift={} ark:- -", frame_shift)
     for line in run(work, "ctm", script).splitlines():

@@ -3,10 +3,10 @@
 import random
 from pathlib import Path
 
-from ..files import write_lines, write_table
+from ..files import write_lines
 from ..stamps import Step, Work
 from . import mfcc
-from .data import DataDir, write_speakers
+from .data import DataDir
 from .options import read_options
 
 HELD_OUT_SHARE = 0.1
@@ -25,13 +25,8 @@ def split_step(data: Path, target: Path) -> Step:
         groups = sorted(set(group.values()))
         held = set(random.Random(0).sample(groups, max(1, round(HELD_OUT_SHARE * len(groups)))))
         for name, is_held in ("train", False), ("cv", True):
-            keys, out = [key for key in source.utt2spk if (group[key] in held) == is_held], work.out / name
-            write_speakers(out, {key: source.utt2spk[key] for key in keys})
-            write_table(out / "feats.scp", {key: source.feats[key] for key in keys})
-            write_table(out / "text", {key: " ".join(source.text[key]) for key in keys})
-            if source.has("cmvn.scp"):
-                write_table(out / "cmvn.scp", source.scp("cmvn.scp"))
+            source.write_subset(work.out / name, [key for key in source.utt2spk if (group[key] in held) == is_held])
             if conf := mfcc.conf_of(source):
-                write_lines(out / "conf/mfcc.conf", read_options(conf))
+                write_lines(work.out / name / "conf/mfcc.conf", read_options(conf))
 
     return Step("split", target, inputs, make)
