@@ -133,6 +133,14 @@ def test_relu_with_realignment_resumes_exactly(setup, monkeypatch):
     assert (setup / "resumed/model.safetensors").read_bytes() == (setup / "whole/model.safetensors").read_bytes()
 
 
+def test_a_prior_scale_flattens_the_priors_and_changes_nothing_else(setup):
+    for name, scale in ("whole", 1), ("half", 0.5):
+        finetuning(setup, name, [f"finetune.prior_scale={scale}"]).run(CPU)
+    whole, half = (load_model(setup / name) for name in ("whole", "half"))
+    assert torch.allclose(half.log_priors, (whole.log_priors / 2).log_softmax(0), atol=1e-5)
+    assert all(map(torch.equal, whole.parameters(), half.parameters()))
+
+
 def test_two_processes_share_the_work_through_torchrun(setup):
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
     torchrun += "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"

@@ -68,6 +68,7 @@ class Finetune:
     plateau_factor: float = within(0.9, 0.01, 1)
     plateau_gain: float = within(0.1, 0, 100)
     realign_after: tuple[int, ...] = within((), 1, 10_000)
+    prior_scale: float = within(1.0, 0, 2)
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,7 @@ class Finetuning:
                 each.relabel(self._realign(work, network, source, work.keep / f"{name}.{epoch}.ali"))
             network.set_priors(frames.label_counts(description.pdfs))
         epochs = train(course, frames, seed, checkpoint)
+        network.set_priors(frames.label_counts(description.pdfs), config.finetune.prior_scale)
 
         hidden = hidden_statistics(network, held_out)
         save(work, description, pipeline, network.state_dict(), epochs=epochs, hidden=hidden, device=describe(device))

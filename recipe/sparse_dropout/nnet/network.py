@@ -48,8 +48,8 @@ class Network(nn.Module):
         output.weight.normal_(0, 0.01, generator=generator)
         output.bias.copy_(self.log_priors)
 
-    def set_priors(self, counts: Tensor) -> None:
-        counts = counts.double() + 0.5  # a pdf that was never seen still needs a finite prior
+    def set_priors(self, counts: Tensor, scale: float = 1.0) -> None:
+        counts = (counts.double() + 0.5) ** scale  # a pdf that was never seen still needs a finite prior
         self.log_priors.copy_((counts / counts.sum()).log())
 
     def logits(self, windows: Tensor) -> Tensor:
