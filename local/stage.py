@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from options import CONF, LAST_STAGE, Options, parse
+from overlap import train_all
 from prepare import SETS, preparation_step
 from sparse_dropout import cli
 from sparse_dropout.decoding import Decoding
@@ -80,8 +81,11 @@ def main() -> None:
     if stage == options.first:
         check_before_starting(options)
     (report,) = steps(LAST_STAGE, options)
-    for step in steps(stage, options):
-        step.run(options.resources, outdates=report)  # a table must not outlive the systems that it describes
+    if stage == 5:
+        train_all(steps(stage, options), options, report)
+    else:
+        for step in steps(stage, options):
+            step.run(options.resources, outdates=report)  # a table must not outlive the systems that it describes
     if stage == LAST_STAGE:
         print((report.dir / "RESULTS").read_text(encoding="utf-8"))
         print(f"Figures are in {report.dir / 'report.html'}")

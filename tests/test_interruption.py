@@ -23,6 +23,7 @@ KILLS = [
     ("RBM 2/2, epoch 1", 0), ("sparse, epoch 1", 0.2), ("sparse, epoch 2", 0), ("sparse, epoch 3", 0.02),
     ("sparse/decode_test", 0.05), ("exp: report", 1.0),
 ]  # fmt: skip
+SLOW = settings(best_path__beam=1000, best_path__lm_weights=list(range(1, 99)))
 
 
 def start(*command, **options):
@@ -34,14 +35,14 @@ def wait_for(process, text):
     return next((line for line in process.stderr if text in line), None)
 
 
-def survivors(process):
+def survivors(leader):
     """Processes of its session that are still there a moment after it has ended."""
-    for _ in range(50):
+    for _ in range(200):
         found = []
         for path in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError):
                 state, _, _, session = path.read_text().rpartition(")")[2].split()[:4]
-                found += [path] * (int(session) == process.pid and state != "Z")
+                found += [path] * (int(session) == leader and state != "Z")
         if not found:
             break
         time.sleep(0.02)
@@ -55,7 +56,7 @@ def test_killed_again_and_again_a_run_ends_as_an_undisturbed_one(smoke, sample, 
             if wait_for(process, text):
                 time.sleep(delay)
                 os.killpg(process.pid, signal.SIGKILL)
-        assert process.returncode in (0, -signal.SIGKILL) and not survivors(process)
+        assert process.returncode in (0, -signal.SIGKILL) and not survivors(process.pid)
         kills += bool(process.returncode)
         if not process.returncode:
             break
@@ -80,8 +81,7 @@ def test_a_rerun_continues_from_the_last_finished_epoch(setup):
 
 @pytest.mark.parametrize(("number", "group"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_an_interrupt_leaves_no_kaldi_process(own_smoke, number, group):
-    slow = settings(best_path__beam=1000, best_path__lm_weights=list(range(1, 99)))
-    command = ROOT / "run.sh", "--work", own_smoke, *SMOKE, *slow, "--stage", 2, "--stop-stage", 2
+    command = ROOT / "run.sh", "--work", own_smoke, *SMOKE, *SLOW, "--stage", 2, "--stop-stage", 2
     # As in a terminal: tests started in the background inherit an ignored SIGINT.
     with start(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         wait_for(process, "decode_dev: decode")
@@ -90,7 +90,21 @@ def test_an_interrupt_leaves_no_kaldi_process(own_smoke, number, group):
         (os.killpg if group else os.kill)(process.pid, number)
         message = process.stderr.read()
     assert process.returncode == 130 and "interrupted" in message and "Traceback" not in message
-    assert not survivors(process)
+    assert not survivors(process.pid)
+
+
+def test_an_interrupt_ends_the_jobs_of_a_queue_too(setup):
+    # Like a cluster's, these jobs run where no signal of ours reaches them.
+    (setup / "queue").write_text('#!/bin/bash\nshift; setsid "$@" & echo $! >>sessions; wait $!\n')
+    (setup / "queue").chmod(0o755)
+    command = ROOT / "steps_py/decode.py", "--best-path", "--cmd", "./queue", "--nj", 1, *SLOW
+    with start(*command, "exp/gmm/graph", "data/train", "exp/gmm/decode", cwd=setup) as process:
+        log = setup / "exp/gmm/decode/log/decode.1.log"
+        while process.poll() is None and not (log.exists() and "\nLOG (decode-faster" in log.read_text()):
+            time.sleep(0.05)
+        process.terminate()
+        assert "interrupted" in process.stderr.read()
+    assert not survivors(int((setup / "sessions").read_text()))
 
 
 def test_two_trainings_in_one_directory_take_turns(setup):

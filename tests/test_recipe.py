@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+import overlap
 from helpers import (
     ROOT,
     SMOKE,
@@ -24,6 +25,8 @@ from helpers import (
     steps_run,
     tree,
 )
+from options import parse
+from stage import steps
 
 SYSTEMS = ["gmm", "dnn", "dropout0.4", "dropout0.5", "sparse"]
 
@@ -78,6 +81,17 @@ def test_a_changed_or_damaged_file_reruns_only_what_depends_on_it(own_smoke):
     (own_smoke / "exp/dnn/decode_dev/hyp.txt").write_text("")
     redone = steps_run(recipe(own_smoke, *SMOKE, "--stage", 1, "--stop-stage", 6))
     assert sorted(redone) == sorted(["dnn/decode_dev: decode", *(f"{name}/decode_test: decode" for name in SYSTEMS)])
+
+
+def test_beside_a_gpu_the_cores_decode_each_network_while_the_next_trains(own_smoke, monkeypatch):
+    monkeypatch.setattr(overlap, "on_gpu", lambda _: True)
+    words = [*map(str, SMOKE), *settings(systems="[sparse2,sparse3]")]
+    options = parse([*words, "--work", str(own_smoke), "--stage", "5"])
+    overlap.train_all(steps(5, options), options, steps(7, options)[0])
+    early = tree(own_smoke / "exp/sparse2/decode_test")
+    left = steps_run(recipe(own_smoke, *words, "--stage", 6, "--stop-stage", 6))
+    assert left == ["sparse3/decode_dev: decode", "sparse3/decode_test: decode"]
+    assert early["hyp.txt"].count(b"\n") == 16 and b'"chosen_here": false' in early["score.json"]
 
 
 def test_a_stage_without_its_inputs_names_the_stage_to_run(tmp_path, sample):

@@ -12,11 +12,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import Error
+from ..files import write_lines
 from ..progress import progress
 from ..stamps import Work
 from .install import environment
 
 STRICT = "set -eo pipefail"
+# A queued job is out of reach of our signals. It ends itself when its script goes, with the rest of our scratch files.
+TETHER = """{ while [ -e "$0" ]; do sleep 1; done; kill 0; } </dev/null &>/dev/null &
+trap "kill $! 2>/dev/null || true" EXIT"""
 
 
 def sh(template: str, *values: object) -> str:
@@ -136,6 +140,6 @@ def run_all(work: Work, name: str, scripts: Iterable[str], total: int, quiet: bo
 def _queued(work: Work, script: str, log: Path, stack: ExitStack) -> str:
     folder = work.folder()
     variables = [f"{key}={environment()[key]}" for key in ("PATH", "LC_ALL", "OPENBLAS_NUM_THREADS")]
-    (folder / "job.sh").write_text(f"{sh('exec &>>{}; export {}', log, variables)}\n{STRICT}\n{script}\n", "utf-8")
+    write_lines(folder / "job.sh", [sh("exec &>>{}; export {}", log, variables), TETHER, STRICT, script])
     (plain,) = stack.enter_context(plain_paths(folder))
     return sh("{} {} bash {}", shlex.split(work.resources.cmd), f"{plain}/job.log", f"{plain}/job.sh")
