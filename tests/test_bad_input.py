@@ -95,6 +95,33 @@ def test_a_graph_or_alignments_from_another_tree(an4, setup, smoke):
     assert "exp/tri2_ali and exp/tri1_ali_dev come from" in step("train", *paths, cwd=an4, ok=False).stderr
 
 
+def test_alignments_of_another_tree_of_the_same_size_or_with_no_tree_file(setup):
+    kaldi("copy-tree --binary=false exp/gmm/tree - | sed 's/CE 0 CE 1/CE 1 CE 0/' >exp/gmm_ali_dev/tree", cwd=setup)
+    with pytest.raises(Error, match="gmm_ali and .*gmm_ali_dev come from different trees .their tree files differ"):
+        finetuning(setup).run(CPU)
+    kaldi("sed 's/ 61$//' data/lang/topo >topo; gmm-init-mono topo 39 exp/gmm_ali_dev/final.mdl /dev/null", cwd=setup)
+    (setup / "exp/gmm_ali_dev/tree").unlink()
+    with pytest.raises(Error, match="their models differ in size"):
+        finetuning(setup).run(CPU)
+
+
+def test_features_changed_in_place_are_trained_on_again(setup):
+    change_features(setup, "train", lambda _, matrix: matrix)
+    assert finetuning(setup).run(CPU) and not finetuning(setup).run(CPU)
+    lists = (setup / "data/train/feats.scp").read_text()
+    change_features(setup, "train", lambda _, matrix: matrix * 1.1)
+    assert (setup / "data/train/feats.scp").read_text() == lists and finetuning(setup).why_stale() == "features changed"
+
+
+def test_a_forward_pass_that_fails_late_leaves_the_earlier_archive(setup, smoke):
+    kaldi("rm -r data/test; cp -r data/train data/test; echo earlier >out.ark", cwd=setup)
+    last = max(read_transcripts(setup / "data/test/text"))
+    change_features(setup, "test", lambda key, matrix: matrix * (np.nan if key == last else 1))
+    with pytest.raises(Error, match=last):
+        run_forward(setup, smoke / "exp/sparse")
+    assert [path.read_bytes() for path in setup.glob("out.ark*")] == [b"earlier\n"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"), [(lambda matrix: matrix[:, :12], "12 a frame, not 13"), (lambda matrix: matrix / 20, "vary")]
 )
@@ -173,6 +200,16 @@ def test_a_model_directory_cannot_run_commands(smoke, tmp_path, change):
     wav = next(smoke.glob("data/dev/wav/*.wav"))
     assert "cannot use" in step("transcribe", model, smoke / "exp/gmm/graph", wav, cwd=tmp_path, ok=False).stderr
     assert not (tmp_path / "hacked").exists()
+
+
+def test_a_stamp_in_a_copied_directory_cannot_delete_files_outside_it(setup, smoke):
+    (precious := setup / "precious").write_text("kept")
+    (setup / "decode").mkdir()
+    (setup / "decode/up").symlink_to(setup)
+    files = dict.fromkeys(["../precious", "up/precious", str(precious)], "")
+    (setup / "decode/decode.stamp.json").write_text(json.dumps({"version": 1, "files": files}))
+    decode(setup, smoke / "exp/gmm", best_path=True)
+    assert precious.read_text() == "kept"
 
 
 def test_a_pickle_in_an_archive_is_never_loaded(setup, smoke):

@@ -121,6 +121,12 @@ def test_the_rate_warms_up_then_falls_after_each_poor_epoch():
     assert (rates[0], momenta[0]) == pytest.approx((0.016 * 0.9**2, 0.2))
 
 
+@pytest.mark.parametrize(("units", "rate"), [(256, 0.016), (2048, 0.016), (4096, 0.008)])
+def test_a_layer_wider_than_the_papers_gets_a_lower_rate(units, rate):
+    course = FinetuneCourse("", Network(Shape(1, units), Dropout(), 3, 5), None, Config(), 3)
+    assert course.schedule([], np.array([2.0]), 5000)[0] == pytest.approx([rate])
+
+
 def test_windows_repeat_edges_and_stay_inside_their_utterance():
     chunk = Chunk.of(torch.arange(5.0)[:, None], [3, 2])
     windows = chunk.windows(torch.arange(5), torch.tensor([-2, 0, 1])).squeeze(2)

@@ -1,0 +1,113 @@
+"""The rows for the rest of the recipe: against Kaldi's scripts, and on small and large inputs."""
+
+import json
+import shlex
+from itertools import cycle, product
+from string import ascii_lowercase
+
+import numpy as np
+import soundfile
+from lhotse.recipes.timit import get_speakers
+
+from bench import CORES, ROOT, Bench, show
+from sparse_dropout.files import read_table, write_table
+from sparse_dropout.kaldi.data import DataDir
+from sparse_dropout.kaldi.install import cache_dir
+from sparse_dropout.scoring import rates
+
+TIMIT_COPIES = {"train": 38, "dev": 25, "test": 12}  # of the sample's sets, to reach TIMIT's
+
+
+class Recipe(Bench):
+    def gmm(self):
+        if not self.args.kaldi_scripts:
+            return print("GMM and decoding: skipped without --kaldi-scripts")
+        scripts = self.args.kaldi_scripts.absolute()
+        self.run("ln -s {0}/steps {0}/utils .; ln -s {1}/local .; touch path.sh", scripts, self.setup)
+        self.run("{}/run.sh --corpus {} --work w --stop-stage 2", ROOT, self.setup)
+        ours = json.loads((self.dir / "w/exp/gmm/monophone.stamp.json").read_text())["seconds"]
+        self.run("utils/validate_data_dir.sh --no-wav w/data/train; utils/validate_lang.pl w/data/lang")
+        peer = self.run("steps/train_mono.sh --nj {} w/data/train w/data/lang mono", CORES, threads=1)[0]
+        self.run("utils/mkgraph.sh w/data/lang mono mono/graph")
+        quick = self.run("decode.py --best-path mono/graph w/data/dev mono/best_path")[0]
+        script = "steps/decode.sh --nj {} --scoring-opts '--min-lmwt 1 --max-lmwt 10' mono/graph w/data/dev mono/decode"
+        slow = self.run(script, CORES, threads=1)[0]
+        errors = [min(rates(self.dir / p).values()) for p in ("w/exp/gmm/decode_dev", "mono/best_path", "mono/decode")]
+        show("Monophone training", "s", [(ours, {"steps/train_mono.sh": peer})])
+        print("    dev error {:.2f}, against {:.2f}".format(*errors[:2]))
+        show("Decoding dev, with the search for weights", "s", [(quick, {"steps/decode.sh": slow})])
+        return print("    dev error {:.2f}, against {:.2f}".format(*errors[1:]))
+
+    def streaming(self):
+        """The setup ten times over, under new ids. A tiny network makes any wait for the disk show."""
+        data, small = DataDir(self.setup / "data/train"), ["network.hidden_layers=1", "network.hidden_units=128"]
+        self.subset("train", "held_out", 1)
+        for times, budget in (1, 1), (10, 1), (10, 4):
+            name, copies = f"x{times}", ["", *(f"{n}-" for n in range(1, times))]
+            tables = {"utt2spk": data.utt2spk, "feats.scp": data.feats, "cmvn.scp": data.scp("cmvn.scp")}
+            for file, table in tables.items():
+                write_table(self.dir / name / file, repeated(table, copies, file))
+            script = "cp {0}/final.mdl {1}; echo 1 >{1}/num_jobs; for c in {2}; do cat {0}/ali.*.gz | gunzip | "
+            self.run(
+                script + 'copy-int-vector ark:- ark,t:- | sed "s/^/$c/"; done | gzip -1 >{1}/ali.1.gz',
+                self.ali,
+                name,
+                copies,
+            )
+            options = [f"--set={each}" for each in (*small, "finetune.max_epochs=1", f"data.memory_gib={budget}")]
+            self.run("rm -rf big")
+            seconds, gib = self.cost("train.py", *options, name, "held_out", self.lang, name, self.ali, "big")
+            speed = self.speed("big", "epochs")
+            print(f"{times}x the data in {budget} GiB: {speed:,.0f} frames/s, peak {gib:.2f} GiB, {seconds:.0f} s")
+
+    def stages(self):
+        """Each stage on the sample's audio, repeated to TIMIT's size and to ten times that. The network is tiny."""
+        self.run("{}/run.sh --work sample --stop-stage 0", ROOT)
+        tiny = "systems=sparse", "network.hidden_layers=1", "network.hidden_units=64", "finetune.max_epochs=1"
+        options = ["--config", ROOT / "conf/smoke.toml", *(f"--set={s}" for s in (*tiny, "pretrain.gaussian_epochs=1"))]
+        for times, (name, copies), file in product((1, 10), TIMIT_COPIES.items(), ("wav.scp", "text", "utt2spk")):
+            table = read_table(self.dir / "sample/data" / name / file)
+            prefixes = [f"{copy:03}-" for copy in range(copies * times)]
+            write_table(self.dir / f"corpus{times}/data" / name / file, repeated(table, prefixes, file))
+        for stage in map(str, range(8)):
+            words = *options, "--stage", stage, "--stop-stage", stage
+            costs = [self.cost(ROOT / "run.sh", *words, "--corpus", f"corpus{n}", "--work", f"w{n}") for n in (1, 10)]
+            print(
+                "Stage {}: {:.1f} s and {:.2f} GiB; at 10x, {:.1f} s and {:.2f} GiB".format(stage, *costs[0], *costs[1])
+            )
+
+    def _timit_of_full_size(self):
+        invented = ["mz" + "".join(name) + "9" for name in product(ascii_lowercase, repeat=2)]
+        speakers = [f"train/dr1/{s}" for s in invented[:462]] + [
+            f"test/dr1/{s}" for part in get_speakers() for s in part
+        ]
+        for speaker, source in zip(speakers, cycle(sorted(cache_dir().glob("timit-sample/dr*")))):
+            (self.dir / "timit" / speaker).parent.mkdir(parents=True, exist_ok=True)
+            (self.dir / "timit" / speaker).symlink_to(source)
+
+    def commands(self):
+        recipe = f"{shlex.quote(str(ROOT / 'run.sh'))} "
+        smoke = recipe + f"--work smoke --config {shlex.quote(str(ROOT / 'conf/smoke.toml'))}"
+        self.run(recipe + "--work sample --stop-stage 0")
+        speech = np.concatenate([soundfile.read(p, dtype="int16")[0] for p in self.dir.glob("sample/data/*/wav/*")])
+        for name, seconds in ("short", 3), ("hour", 3600):
+            soundfile.write(self.dir / f"{name}.wav", np.resize(speech, seconds * 16000), 16000)
+        self._timit_of_full_size()
+        transcribe = "transcribe.py smoke/exp/sparse smoke/exp/gmm/graph "
+        for label, script in {
+            "--help": recipe + "--help",
+            "A configuration error": recipe + "--set seeed=1 || true",
+            "conf/smoke.toml on the sample": smoke,
+            "The same again": smoke,
+            "Stage 0 on a TIMIT tree of full size": recipe + "--corpus timit --work full --stop-stage 0",
+            "Stage 1 on it": recipe + "--work full --stage 1 --stop-stage 1",
+            "Export": "export_nnet3.py smoke/exp/sparse nnet3",
+            "Transcribing 3 s": transcribe + "short.wav",
+            "Transcribing an hour": transcribe + "hour.wav",
+        }.items():
+            show(label, "s", [(self.run(script)[0], {})])
+
+
+def repeated(table, prefixes, file):
+    """A data directory's list with each utterance, and each speaker, once for every prefix."""
+    return {p + key: p * (file == "utt2spk") + value for p in prefixes for key, value in table.items()}
