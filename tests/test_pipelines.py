@@ -11,7 +11,7 @@ from sparse_dropout.description import Description
 from sparse_dropout.export import export_step
 from sparse_dropout.hybrid import Hybrid
 from sparse_dropout.kaldi import models
-from sparse_dropout.kaldi.data import DataDir
+from sparse_dropout.kaldi.data import DataDir, mixed_shards
 from sparse_dropout.kaldi.features import Features, Pipeline
 from sparse_dropout.nnet.network import Network
 from sparse_dropout.nnet.store import save_tensors
@@ -63,6 +63,15 @@ def test_compressed_archives_and_row_ranges(setup, work):
         assert [len(matrix) for matrix in ours.values()] == list(range(1, 17))
         assert_equal(ours, archive(setup / "plain.ark"))
         (data / "feats.scp").write_text((setup / "short.scp").read_text())
+
+
+@pytest.mark.parametrize("prompts", [8, 16, 32])
+def test_a_shard_for_the_gmms_early_passes_has_most_prompts_and_speakers(prompts):
+    keys = [f"{speaker:03}-{prompt:02}" for speaker in range(2560 // prompts) for prompt in range(prompts)]
+    parts = mixed_shards(keys, 160)
+    assert sorted(key for part in parts for key in part) == keys and all(part == sorted(part) for part in parts)
+    speakers, seen = map(set, zip(*(key.split("-") for key in parts[0]), strict=True))
+    assert len(seen) > 0.9 * prompts and len(speakers) > 60
 
 
 def test_missing_cmvn_statistics_are_computed(setup, work):

@@ -1,6 +1,7 @@
 """Kaldi data directories."""
 
 import os
+import random
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -113,11 +114,12 @@ def write_speakers(folder: Path, utt2spk: Mapping[str, str]) -> None:
     write_table(folder / "spk2utt", {speaker: " ".join(utterances) for speaker, utterances in speakers.items()})
 
 
-def shard_count(utterances: int, each: int) -> int:
-    """Set by the data and not by --nj, because sums depend on how they are split."""
-    return min(utterances, 64, 2 * max(1, round(utterances / each / 2)))
-
-
 def shards(keys: Sequence[str], each: int) -> list[Sequence[str]]:
-    count = shard_count(len(keys), each)
+    """Their number is set by the data and not by --nj, because sums depend on how they are split."""
+    count = min(len(keys), 64, 2 * max(1, round(len(keys) / each / 2)))
     return [keys[len(keys) * i // count : len(keys) * (i + 1) // count] for i in range(count)]
+
+
+def mixed_shards(keys: Sequence[str], each: int) -> list[list[str]]:
+    """Each is a fair sample. Every Nth utterance is not, where all speakers read the same prompts."""
+    return [sorted(part) for part in shards(random.Random(0).sample(keys, len(keys)), each)]

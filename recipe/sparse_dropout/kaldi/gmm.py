@@ -9,7 +9,7 @@ from ..files import digests, require, write_lines
 from ..progress import progress
 from ..stamps import Step, Work
 from . import align
-from .data import DataDir, shard_count
+from .data import DataDir, mixed_shards
 from .features import Features, Pipeline
 from .jobs import run, run_all, sh
 from .models import copy_files, info
@@ -38,9 +38,8 @@ def monophone_step(data: Path, lang: Path, target: Path, settings: Gmm) -> Step:
 
 def _train(work: Work, features: Features, lang: Path, settings: Gmm) -> None:
     lengths = {key: matrix.shape for key, matrix in features.read(work)}
-    keys, count = list(lengths), shard_count(len(lengths), UTTERANCES_PER_JOB)
-    frames, dim = sum(rows for rows, _ in lengths.values()), lengths[keys[0]][1]
-    parts = [keys[job::count] for job in range(count)]  # interleaved, so that each has every speaker
+    parts = mixed_shards(list(lengths), UTTERANCES_PER_JOB)
+    count, frames, dim = len(parts), sum(rows for rows, _ in lengths.values()), lengths[parts[0][0]][1]
     model, tree = work.out / "final.mdl", work.out / "tree"
     feats, graphs, alis, stats = ([work.tmp / f"{kind}.{job}" for job in range(count)] for kind in "fgas")
 
