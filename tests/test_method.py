@@ -102,14 +102,19 @@ def test_cd1_matches_a_worked_case(monkeypatch, gaussian):
 
 @pytest.mark.parametrize(
     ("gaussian", "units", "epochs", "first", "last"),
-    [(False, 2048, 30, 0.08, 0.01), (True, 2048, 60, 0.004, 0.0005), (True, 4096, 60, 0.002, 0.00025)],
+    [
+        (False, 2048, 30, 0.08, 0.01),
+        (False, 4096, 30, 0.04, 0.005),
+        (True, 2048, 60, 0.004, 0.0005),
+        (True, 4096, 60, 0.002, 0.00025),
+    ],
 )
 def test_rbm_schedules(gaussian, units, epochs, first, last):
     course = RbmCourse(Rbm(3, units, gaussian, torch.Generator()), [], Config())
-    rates, momenta = course.schedule([], np.array([0, epochs / 2, epochs]), 100)
+    rates, momenta = course.schedule([], np.array([epochs / 100, epochs / 2, epochs]), 4000)
     assert course.epochs == epochs
-    assert rates * 256 == pytest.approx([first, (first + last) / 2, last])
-    assert momenta == pytest.approx([0.5, 0.7, 0.9])
+    assert rates * 256 == pytest.approx([0.99 * first + 0.01 * last, (first + last) / 2, last])
+    assert momenta == pytest.approx([0.504, 0.7, 0.9])
 
 
 def test_the_rate_warms_up_then_falls_after_each_poor_epoch():

@@ -3,13 +3,14 @@
 import sys
 import tracemalloc
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from helpers import CPU, ROOT, TINY, TRAIN, call, finetuning, history, steps_run
-from sparse_dropout import config, load_model
+from sparse_dropout import config, load_model, progress
 from sparse_dropout.errors import Error
 from sparse_dropout.kaldi.align import read_pdfs
 from sparse_dropout.kaldi.data import DataDir
@@ -18,6 +19,7 @@ from sparse_dropout.nnet import loop
 from sparse_dropout.nnet.finetune import FinetuneCourse
 from sparse_dropout.nnet.frames import Frames
 from sparse_dropout.nnet.network import Network
+from sparse_dropout.nnet.store import load_tensors
 from sparse_dropout.pretraining import pretraining_step
 
 
@@ -85,6 +87,24 @@ def test_a_gaussian_rbm_is_held_below_its_unstable_rate(setup, capsys):
     settings = config.load([], [*wide, "pretrain.gaussian_learning_rate=0.08"])
     pretraining_step(setup / "data/dev", setup / "dbn", settings, setup / "exp/gmm").run(CPU)
     assert "blew up" not in capsys.readouterr().err and (setup / "dbn/model.json").exists()
+
+
+def test_a_wide_binary_rbm_keeps_its_units_alive(setup):
+    wide = ["network.hidden_layers=2", "network.hidden_units=1024", "pretrain.gaussian_epochs=2"]
+    settings = config.load([], [*wide, "pretrain.binary_epochs=2"])
+    pretraining_step(setup / "data/dev", setup / "dbn", settings, setup / "exp/gmm").run(CPU)
+    dbn = load_tensors(setup / "dbn")
+    assert (dbn["layers.1.weight"].sum(1) / 2 + dbn["layers.1.bias"]).sigmoid().mean() > 0.1
+
+
+def test_the_time_left_starts_afresh_when_an_epoch_is_repeated(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    now = 0
+    with progress.progress("net", 100) as report:
+        for now, done in (500, 50), (510, 1), (600, 10):  # noqa: B007 (read by `clock`)
+            report(done)
+    assert capsys.readouterr().err.splitlines() == ["  net: 50%, 0:08:20 left", "  net: 10%, 0:15:00 left"]
 
 
 def test_streaming_gives_every_frame_once_with_its_label_in_bounded_memory(tmp_path):

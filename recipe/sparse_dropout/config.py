@@ -12,6 +12,8 @@ from typing import Any, get_args, get_origin
 from .errors import Error
 from .files import read_text
 
+PAPER_UNITS = 2048  # the width that the learning rates are meant for
+
 
 def within(default: Any, low: float, high: float) -> Any:
     return field(default=default, metadata={"range": (low, high)})
@@ -30,7 +32,7 @@ class Gmm:
 @dataclass(frozen=True)
 class Shape:
     hidden_layers: int = within(4, 1, 32)
-    hidden_units: int = within(2048, 1, 1_000_000)
+    hidden_units: int = within(PAPER_UNITS, 1, 1_000_000)
     activation: str = one_of("sigmoid", "relu")
     context: int = within(5, 0, 100)
     stride: int = within(1, 1, 10)

@@ -31,9 +31,13 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         return
 
     start = last = time.monotonic()
+    reached = done
 
     def report(now: int) -> None:
-        nonlocal last
+        nonlocal start, last, done, reached
+        if now < reached:  # an epoch is being repeated, and the time lost says nothing about the pace
+            start, done = time.monotonic(), now
+        reached = now
         if now > done and time.monotonic() - last > SECONDS_BETWEEN_LINES:
             last = time.monotonic()
             say(f"  {label}: {now / total:.0%}, {clock((last - start) * (total - now) / (now - done))} left")

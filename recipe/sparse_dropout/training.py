@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .config import Config
+from .config import PAPER_UNITS, Config
 from .description import Description
 from .errors import Error
 from .files import write_json
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 
 HISTORY = "history.json"
-GPU_SIZED = 2048  # hidden units
 
 
 def check_size(config: Config, device_name: str, dim: int = 39, pdfs: int = 183) -> None:
@@ -93,7 +92,7 @@ def on_device(train: Callable[[Work, "torch.device"], None], config: Config) -> 
         from .nnet.devices import choose_device, enough_memory
 
         device = choose_device(work.resources.device)
-        if device.type == "cpu" and config.network.hidden_units >= GPU_SIZED:
+        if device.type == "cpu" and config.network.hidden_units >= PAPER_UNITS:
             say("  this network is sized for a GPU; on a CPU, try --config conf/cpu.toml or conf/small.toml")
         with enough_memory():
             train(work, device)

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import Config
+from ..config import PAPER_UNITS, Config
 from .choice import finetune_step
 from .frames import Chunk, Frames
 from .loop import Record
 from .network import Network
 
-PAPER_UNITS = 2048
 SAMPLED_FRAMES = 4096
 STEPS_TO_START_LEARNING = 2000
 

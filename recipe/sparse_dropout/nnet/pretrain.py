@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import Config
+from ..config import PAPER_UNITS, Config
 from .choice import rbm_step
 from .frames import Chunk, Frames, window_offsets
 from .loop import Record, train
@@ -14,6 +14,9 @@ from .plain import Rbm
 
 # A Gaussian RBM diverges near a rate of 8 (1 + momentum) / hidden units. This is 0.004 at the paper's 2,048.
 GAUSSIAN_RATE_TIMES_UNITS = 8.192
+# A new binary RBM, with every unit at one half, overshoots above this and turns them all off. It bears more as they
+# grow sparse, so the limit rises by as much again every so many steps.
+BINARY_RATE_TIMES_UNITS, BINARY_RAMP_STEPS = 40.96, 300
 
 
 class RbmCourse:
@@ -25,10 +28,10 @@ class RbmCourse:
         self.step = rbm_step(rbm, self.batch_size)
         self.below = [(layer.weight.to(self.step.dtype), layer.bias.to(self.step.dtype)) for layer in below]
         self.offsets = window_offsets(config.network).to(rbm.weight.device)
-        hidden, self.visible = rbm.weight.shape
-        self.first_rate = settings.learning_rate
+        (self.hidden, self.visible), self.gaussian = rbm.weight.shape, rbm.gaussian
+        self.first_rate = settings.learning_rate * min(1, PAPER_UNITS / self.hidden)
         if rbm.gaussian:
-            self.first_rate = min(settings.gaussian_learning_rate, GAUSSIAN_RATE_TIMES_UNITS / hidden)
+            self.first_rate = min(settings.gaussian_learning_rate, GAUSSIAN_RATE_TIMES_UNITS / self.hidden)
 
     def inputs(self, chunk: Chunk, frames: Tensor) -> Tensor:
         x = chunk.windows(frames, self.offsets).flatten(1).to(self.step.dtype)
@@ -39,7 +42,12 @@ class RbmCourse:
     def schedule(self, history: list[Record], position: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         settings, span = self.settings, [0, self.epochs]
         last_rate = self.first_rate * settings.final_learning_rate / settings.learning_rate
-        rates = np.interp(position, span, [self.first_rate, last_rate]) / self.batch_size  # on the mean gradient
+        rates = np.interp(position, span, [self.first_rate, last_rate])
+        if not self.gaussian:
+            rates = np.minimum(
+                rates, BINARY_RATE_TIMES_UNITS / self.hidden * (1 + position * steps / BINARY_RAMP_STEPS)
+            )
+        rates /= self.batch_size  # they apply to the mean gradient
         return rates, np.interp(position, span, [settings.momentum, settings.final_momentum])
 
     def fault(self, loss: float, history: list[Record], steps: int, final: bool) -> str | None:
