@@ -92,6 +92,7 @@ def test_fmllr(speechocean, tmp_path):
     ("harm", "message"),
     [
         ("mkdir exp/dnn; touch exp/dnn/final.nnet", "exp/dnn exists and was not made by"),
+        ("rm -r exp/gmm", "exp/gmm should be a GMM directory"),
         ("rm -r exp/gmm/graph", "no graph; name one with --graph"),
         ("sed -i 1d data/test/text", "text and utt2spk must list the same utterances, but only one has fblv0_si1058"),
         ("truncate -s 999 data/test/data/mfcc.1.ark", "features failed"),

@@ -71,6 +71,7 @@ class Setup:
 
 
 def find_graph(gmm: Path) -> Path:
+    require(gmm, "a GMM directory", "final.mdl")
     graphs = sorted(path.parent for path in gmm.glob("graph*/HCLG.fst"))
     if gmm / "graph" in graphs or len(graphs) == 1:
         return graphs[0]

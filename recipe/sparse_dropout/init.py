@@ -43,7 +43,7 @@ def init(target: Path) -> str:
         path.write_bytes(content)
         if content.startswith(b"#!"):
             path.chmod(0o755)
-    what, command = ("DNN stage", "local/run_dnn.sh exp/tri3 exp/dnn") if existing else ("recipe", "./run.sh")
+    what, command = ("DNN stage", "local/run_dnn.sh exp/YOUR_GMM exp/dnn") if existing else ("recipe", "./run.sh")
     return f"The {what} is in {target}. From there, run: {command}"
 
 
