@@ -129,7 +129,7 @@ class FinetuneStep:
                     y *= uniform(y).ge_(self.rule.probability(z, y))
                 outputs.append(y)
             weight, bias = self.layers[-1]
-            scores = _times(outputs[-1], weight.value.T, bias.value).log_softmax(1)
+            scores = _times(outputs[-1], weight.value.T, bias.value).T.log_softmax(0).T  # as it lies: no copy
             loss -= scores.gather(1, targets).sum()
             delta = scores.exp_().scatter_add_(1, targets, scores.new_full(targets.shape, -1))
             for (weight, bias), x in zip(reversed(self.layers), reversed(outputs), strict=True):
