@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from options import CONF, Options
 from sparse_dropout.errors import Error
 from sparse_dropout.kaldi.jobs import Job, sh
 from sparse_dropout.progress import say
-from sparse_dropout.stamps import Step
 
 
 def on_gpu(options: Options) -> bool:
@@ -38,8 +37,6 @@ def _decoding(model: Path, options: Options) -> Iterator[None]:
             say(line)
 
 
-def train_all(trainings: list[Step], options: Options, report: Step) -> None:
-    fresh: Path | None = None
-    for step in trainings:
-        with _decoding(fresh, options) if fresh and options.last >= 6 and on_gpu(options) else nullcontext():
-            fresh = step.dir if step.run(options.resources, outdates=report) else None
+def meanwhile(trained: Path | None, options: Options) -> AbstractContextManager[None]:
+    """Decodes a network that has just been trained, if the run will need that and the cores are idle."""
+    return _decoding(trained, options) if trained and options.last >= 6 and on_gpu(options) else nullcontext()

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from options import CONF, LAST_STAGE, Options, parse
-from overlap import train_all
+from overlap import meanwhile
 from prepare import SETS, preparation_step
 from sparse_dropout import cli
 from sparse_dropout.decoding import Decoding
@@ -76,16 +76,20 @@ def check_before_starting(options: Options) -> None:
         check_size(options.config, options.resources.device)
 
 
+def run_stage(stage: int, options: Options, report: Step) -> None:
+    trained: Path | None = None
+    for step in steps(stage, options):
+        with meanwhile(trained, options):
+            ran = step.run(options.resources, outdates=report)  # a table must not outlive the systems that it describes
+        trained = step.dir if ran and stage == 5 else None
+
+
 def main() -> None:
     stage, options = int(sys.argv[1]), parse(sys.argv[2:])
     if stage == options.first:
         check_before_starting(options)
     (report,) = steps(LAST_STAGE, options)
-    if stage == 5:
-        train_all(steps(stage, options), options, report)
-    else:
-        for step in steps(stage, options):
-            step.run(options.resources, outdates=report)  # a table must not outlive the systems that it describes
+    run_stage(stage, options, report)
     if stage == LAST_STAGE:
         print((report.dir / "RESULTS").read_text(encoding="utf-8"))
         print(f"Figures are in {report.dir / 'report.html'}")

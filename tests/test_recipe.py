@@ -26,7 +26,7 @@ from helpers import (
     tree,
 )
 from options import parse
-from stage import steps
+from stage import run_stage, steps
 
 SYSTEMS = ["gmm", "dnn", "dropout0.4", "dropout0.5", "sparse"]
 
@@ -87,7 +87,7 @@ def test_beside_a_gpu_the_cores_decode_each_network_while_the_next_trains(own_sm
     monkeypatch.setattr(overlap, "on_gpu", lambda _: True)
     words = [*map(str, SMOKE), *settings(systems="[sparse2,sparse3]")]
     options = parse([*words, "--work", str(own_smoke), "--stage", "5"])
-    overlap.train_all(steps(5, options), options, steps(7, options)[0])
+    run_stage(5, options, steps(7, options)[0])
     early = tree(own_smoke / "exp/sparse2/decode_test")
     left = steps_run(recipe(own_smoke, *words, "--stage", 6, "--stop-stage", 6))
     assert left == ["sparse3/decode_dev: decode", "sparse3/decode_test: decode"]

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from statistics import median
 
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.install import environment
+from sparse_dropout.kaldi.jobs import sh
 
 ROOT = Path(__file__).absolute().parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -25,7 +25,7 @@ class Bench:
 
     def run(self, script, *values, threads=CORES):
         """Seconds, and all that the script printed."""
-        script = script.format(*(shlex.join(map(str, v if isinstance(v, list) else [v])) for v in values))
+        script = sh(script, *values)
         path = [self.args.nnet1, ROOT / "steps_py", self.dir / "utils", environment()["PATH"]]
         counts = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
         env = {**environment(), **counts, "PATH": ":".join(str(p) for p in path if p)}
@@ -41,7 +41,7 @@ class Bench:
         peak = (
             "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1)[2], 'KiB')"
         )
-        seconds, output = self.run("python3 -c {} {}", peak, list(words))
+        seconds, output = self.run("python3 -c {} {}", peak, words)
         return seconds, int(re.search(r"(\d+) KiB", output)[1]) / 2**20
 
     def subset(self, source, name, count=None):

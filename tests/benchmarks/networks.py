@@ -76,6 +76,9 @@ class Networks(Bench):
         """By its own clock, which starts after it has loaded the network."""
         return float(re.findall(r"(?:fps|processing ?)([\d.e+]+)", self.run(script, *values)[1])[-1])
 
+    def compare(self, work, one_round):
+        show(work, "frames/s", [one_round() for _ in range(self.args.rounds)])
+
     def finetune(self):
         batch = self.config.finetune.batch_size
         script = "nnet-train-frmshuff --use-gpu={} --minibatch-size={} --learn-rate=0.001 --momentum=0.2 "
@@ -90,7 +93,7 @@ class Networks(Bench):
                 "nnet1, no dropout": self.nnet1_speed(script, self.gpu, batch),
             }
 
-        show("Fine-tuning", "frames/s", [one_round() for _ in range(self.args.rounds)])
+        self.compare("Fine-tuning", one_round)
 
     def rbm(self):
         batch = self.config.pretrain.batch_size
@@ -105,7 +108,7 @@ class Networks(Bench):
                 "nnet1": self.nnet1_speed(script, self.gpu, batch),
             }
 
-        show("Second RBM", "frames/s", [one_round() for _ in range(self.args.rounds)])
+        self.compare("Second RBM", one_round)
 
     def forward(self):
         self.train()
@@ -115,7 +118,7 @@ class Networks(Bench):
             return self.frames / (self.run(script, "some")[0] - self.run(script, "one")[0])
 
         ours = "forward.py net {} ark:out.ark"
-        show("Forward", "frames/s", [(speed(ours), {"nnet-forward": speed(theirs)}) for _ in range(self.args.rounds)])
+        self.compare("Forward", lambda: (speed(ours), {"nnet-forward": speed(theirs)}))
 
     def export(self):
         self.train()
