@@ -1,4 +1,4 @@
-"""Prints pyproject.toml's requirements, with those of an extra; with --check, says by its status if they are met."""
+"""Prints pyproject.toml's requirements, with those of extras (a,b). With --check, its status says if all are met."""
 
 import re
 import shutil
@@ -19,7 +19,9 @@ def is_met(requirement: str) -> bool:
 
 if __name__ == "__main__":
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"].get(sys.argv[-1], [])
+    requirements = project["dependencies"]
+    for extra in sys.argv[-1].split(","):
+        requirements += project["optional-dependencies"].get(extra, [])
     if "--check" in sys.argv:
         spare = ["py-rattler"] if shutil.which("gmm-est") else []  # it only fetches, which an offline machine cannot
         sys.exit(not all(is_met(each) for each in requirements if each not in spare))

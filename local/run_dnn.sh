@@ -9,7 +9,7 @@ set --
 # shellcheck source=/dev/null
 if [[ -f path.sh ]]; then . ./path.sh || true; fi
 if [[ -d $recipe/recipe/sparse_dropout ]]; then # a checkout, where nothing is bound to a Python yet
-  "$recipe/local/setup.sh"
+  "$recipe/local/setup.sh" "$(PYTHONPATH=$recipe/recipe python3 "$recipe/local/extras.py" "${arguments[@]}")"
   # shellcheck source=/dev/null
   . "$recipe/path.sh"
 fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes sure that Python has what the recipe needs and, given "test" or "lint", that extra too.
+# Makes sure that Python has what the recipe needs and, given extras of pyproject.toml such as "test,lint", those too.
 # An environment that has it all is used as it is; otherwise .venv is made.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -21,7 +21,16 @@ if [[ ! -x $venv/bin/python3 || -e $venv/unfinished ]]; then
     fail "cannot make a virtual environment; on Debian or Ubuntu, install python3-venv"
 fi
 mapfile -t packages < <("$venv/bin/python3" "$root/local/requirements.py" "$extra")
-"$venv/bin/python3" -m pip install torch==2.13.0 "${packages[@]}" &>"$venv/install.log" ||
+pip=("$venv/bin/python3" -m pip)
+torch=torch==2.13.0
+: >"$venv/install.log"
+# pip's own choice is the newest CUDA build: gigabytes for a machine with no GPU, and useless with an older driver.
+# uv picks the build that fits. Someone who has told pip where to look gets what is there.
+if ! "${pip[@]}" config list | grep -E 'index-url|find-links|no-index' >/dev/null; then
+  { "${pip[@]}" install uv && "$venv/bin/python3" -m uv pip install --torch-backend=auto "$torch"; } \
+    &>>"$venv/install.log" || echo "warning: could not get the build of PyTorch that fits this machine; trying pip's" >&2
+fi
+"${pip[@]}" install "$torch" "${packages[@]}" &>>"$venv/install.log" ||
   fail "pip failed: $(tail -n 1 "$venv/install.log")"
 for site in "$venv"/lib/*/site-packages; do echo "$root/recipe" >"$site/sparse_dropout.pth"; done
 rm -f "$venv/unfinished"

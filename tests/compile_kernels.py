@@ -1,16 +1,21 @@
 """Compiles every kernel launch of a few networks for a GPU that need not be here: compile_kernels.py GPU [--all]."""
 
+import re
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from sparse_dropout.config import Dropout, Shape
-from sparse_dropout.nnet import fused
+from sparse_dropout.core import settings
+from sparse_dropout.nnet.fast import gpu
 from sparse_dropout.nnet.network import Network
-from sparse_dropout.nnet.plain import Rbm
+from sparse_dropout.nnet.rbm import Rbm
+from sparse_dropout.nnet.updater import Method
 
 GPUS = {  # compute capability, processors, shared memory in KiB
     "H100": (90, 132, 227),
@@ -41,19 +46,33 @@ def compile_launch(kernel, grid, *arguments, num_warps=4, num_stages=3, **consta
     built = triton.compile(ASTSource(kernel, signature, constants, hints), GPUTarget("cuda", capability, 32), options)
     assert built.metadata.shared <= kib * 1024, f"{kernel} needs {built.metadata.shared} bytes of shared memory"
     assert "K" not in constants or "mma" in built.asm["ptx"], f"{kernel} does not use tensor cores"
-    print(kernel.__name__, constants, built.metadata.shared)
+    registers, stack = resources(built.asm["cubin"])
+    print(kernel.__name__, constants, built.metadata.shared, f"registers={registers} spilt={stack}")
 
 
-fused.launch = compile_launch
-fused.Gpu.of = lambda _: fused.Gpu(processors, kib * 1024)
-fused.FusedRbmStep(Rbm(2048, 2048, False, torch.Generator()), 256).one_batch(0)
-cases = [(Shape(2), Dropout(), 39, 183, False, 256)]
+def resources(cubin):
+    """Registers a thread, and the bytes that did not fit in them."""
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    return map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+
+
+gpu.launch = compile_launch
+gpu.Gpu.of = lambda _: gpu.Gpu(processors, kib * 1024)
+rbm = gpu.GpuRbmUpdater(Rbm(2048, 2048, False), Method(256, torch.bfloat16))
+rbm.traced(torch.zeros(1, 256, 2048), None, torch.zeros(1, 3))
+best = [Path(__file__).parents[1] / "conf/best.toml"]
+cases = [([], [], 39, 183)]
 if "--all" in sys.argv or capability == 90:
-    cases += [(Shape(2, 2048, "relu", 8, 3), Dropout(2.0), 40, 8000, True, 2048)]
+    cases += [(best, [], 40, 1888)]
 if "--all" in sys.argv:
     cases += [
-        (Shape(2, 4096), Dropout(0.0), 40, 1888, False, 1024),
-        (Shape(2, 500), Dropout(0, 0.4), 39, 120, False, 128),
+        (best, ["dropout.gamma=2"], 39, 8000),
+        ([], ["network.hidden_units=4096", "dropout.gamma=0", "finetune.batch_size=1024"], 40, 1888),
+        ([], ["network.hidden_units=500", "dropout.rate=0.4", "finetune.batch_size=128"], 39, 120),
     ]
-for shape, dropout, dim, pdfs, adam, batch in cases:
-    fused.FusedFinetuneStep(Network(shape, dropout, dim, pdfs).requires_grad_(False), adam, 0.1, batch).one_batch(0)
+for files, overrides, dim, pdfs in cases:
+    config = settings.load(files, [*overrides, "network.hidden_layers=2"])
+    method = Method(config.finetune.batch_size, torch.bfloat16, config.finetune.optimizer == "adamw", 0.1)
+    gpu.GpuMlpUpdater(Network(config, dim, pdfs).encoder, method).one_batch(0)

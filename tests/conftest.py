@@ -4,11 +4,12 @@ import shutil
 import pytest
 import torch
 
-from helpers import SHARED, SMOKE, copy, edit, recipe, unpack
-from sparse_dropout.files import locked
+from helpers import SHARED, SMALL_SAT, SMOKE, copy, edit, recipe, unpack
+from sparse_dropout.core.files import locked
+from sparse_dropout.core.step import Resources, temporary_work
+from sparse_dropout.corpora.timit_sample import sample_dir
 from sparse_dropout.kaldi.install import cache_dir
-from sparse_dropout.stamps import Resources, temporary_work
-from timit_sample import sample_dir
+from sparse_dropout.steps.prepare import follow_move
 
 torch.set_num_threads(1)  # the tests run side by side
 if not torch.cuda.is_available():
@@ -45,10 +46,10 @@ def smoke(once, sample):
 
 
 @pytest.fixture
-def own_smoke(smoke, sample, tmp_path):
+def own_smoke(smoke, tmp_path):
     """A copy to change."""
     work = copy(smoke, tmp_path / "work")
-    recipe(work, "--corpus", sample, *SMOKE, "--stop-stage", 1)  # the lists in data/ hold absolute paths
+    follow_move(work / "data")
     return work
 
 
@@ -78,3 +79,32 @@ def setup(smoke, tmp_path):
     for scp in root.glob("data/*/*.scp"):
         edit(scp, lambda lines: [line.replace(f"{smoke}/", "") for line in lines])
     return root
+
+
+@pytest.fixture
+def audio_setup(smoke, tmp_path):
+    """The sample as a Kaldi setup with audio, and with no features and no lang."""
+    root = tmp_path / "corpus"
+    for name in "train", "dev", "test":
+        data = copy(smoke / "data" / name / "wav", root / "data" / name / "wav").parent
+        for file in "text", "utt2spk":
+            shutil.copy(smoke / "data" / name / file, data)
+        (data / "wav.scp").write_text(
+            "".join(f"{p.stem} data/{name}/wav/{p.name}\n" for p in sorted(data.glob("wav/*")))
+        )
+    return root
+
+
+@pytest.fixture(scope="session")
+def words(once, sample):
+    """The sample's recordings as a folder with typed sentences, in `corpus`; and a run on it through SAT, in `work`."""
+
+    def make(folder):
+        for wav in sorted(sample.glob("dr*/*.wav")):
+            (speaker := folder / "corpus" / wav.parent.name[4:]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(wav, speaker)
+            sentence = wav.with_suffix(".txt").read_text().split(maxsplit=2)[2]
+            (speaker / f"{wav.stem}.txt").write_text(sentence, newline="\r\n")
+        (folder / "log").write_text(recipe(folder / "work", "--corpus", folder / "corpus", *SMALL_SAT).stderr)
+
+    return once("words", make)

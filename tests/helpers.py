@@ -12,10 +12,13 @@ from pathlib import Path
 import kaldiio
 import pytest
 
-from sparse_dropout import config
-from sparse_dropout.finetuning import Finetuning
+from sparse_dropout.core.code import named_code
+from sparse_dropout.core.settings import load
+from sparse_dropout.core.step import Resources
 from sparse_dropout.kaldi.install import environment
-from sparse_dropout.stamps import Resources
+from sparse_dropout.report.outcome import Outcome
+from sparse_dropout.steps.decode import decoding_steps
+from sparse_dropout.steps.train import Labelled, Training
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -31,6 +34,13 @@ def settings(**values):
 
 # Trains on the sample in a second or two.
 TINY = SMOKE + settings(network__hidden_layers=1, network__hidden_units=64, pretrain__gaussian_epochs=1)
+SMALL_SAT = ["--config", ROOT / "conf/cpu.toml", "--config", ROOT / "conf/sat.toml"] + settings(
+    gmm__passes=12, gmm__gaussians=400, gmm__tied_passes=6, network__hidden_layers=2, network__hidden_units=128,
+    finetune__max_epochs=6, decode__beam=9, decode__lattice_beam=3, decode__min_lmwt=8, decode__max_lmwt=11,
+)  # fmt: skip
+QUICK = load(
+    [], ["decode.beam=6", "decode.lattice_beam=1", "decode.min_lmwt=3", "decode.max_lmwt=3", "best_path.lm_weights=3"]
+)
 QUICK_LATTICES = settings(decode__beam=6, decode__lattice_beam=2, decode__acoustic_scale=0.25, decode__max_lmwt=6)
 
 
@@ -103,8 +113,42 @@ def tree(folder):
 def finetuning(root, target="exp/net", overrides=(), **options):
     """The training step on the `setup` fixture, to run in this process."""
     tiny = ["network.hidden_layers=1", "network.hidden_units=64", "finetune.max_epochs=2"]
-    names = *TRAIN, target
-    return Finetuning(*(root / name for name in names), config.load([], [*tiny, *overrides]), **options).step()
+    train, dev, lang, ali, ali_dev = (root / name for name in TRAIN)
+    config = load([], [*tiny, *overrides])
+    return Training(
+        dir=root / target,
+        train=Labelled(train, ali),
+        cv=Labelled(dev, ali_dev),
+        lang=lang,
+        config=config,
+        code=named_code(config),
+        **options,
+    )
+
+
+def decoding(graph, data, model, folder, config, **options):
+    """Decode and score in this process."""
+    for each in decoding_steps(
+        dir=folder, graph=graph, data=data, model=model, config=config, **{"best_path": False, **options}
+    ):
+        each.run(CPU)
+    return Outcome.read(folder)
+
+
+def run_dnn(root, *words, **options):
+    return call(ROOT / "local/run_dnn.sh", *words, cwd=root, **options)
+
+
+def table(result):
+    """The drop-in's: each directory's rates, then its weight."""
+    rows = result.stdout.split("\n\n")[1].splitlines()[1:]
+    return {row[0]: [float(x) for x in row[1:] if "/" not in x] for row in map(str.split, rows)}
+
+
+def change_features(setup, name, change):
+    kaldi("copy-feats scp:{} ark:old.ark", f"data/{name}/feats.scp", cwd=setup)
+    changed = {key: change(key, matrix.copy()) for key, matrix in archive(setup / "old.ark").items()}
+    kaldiio.save_ark(str(setup / f"{name}.ark"), changed, scp=str(setup / f"data/{name}/feats.scp"))
 
 
 def history(model):

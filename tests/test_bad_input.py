@@ -2,25 +2,15 @@
 
 import json
 
-import kaldiio
 import numpy as np
 import pytest
 
-from helpers import CPU, archive, copy, edit, finetuning, history, kaldi, step
-from sparse_dropout import config, load_model
-from sparse_dropout.decoding import Decoding
-from sparse_dropout.errors import Error
-from sparse_dropout.hybrid import Hybrid, forward
+from helpers import CPU, QUICK, change_features, copy, decoding, edit, finetuning, history, kaldi, step
+from sparse_dropout import load_model
+from sparse_dropout.core.errors import Error
 from sparse_dropout.nnet.store import load_tensors, save_tensors
-from sparse_dropout.scoring import read_transcripts
-
-FAST = config.load([], ["decode.beam=6", "decode.lattice_beam=1", "decode.max_lmwt=3", "best_path.lm_weights=3"])
-
-
-def change_features(setup, name, change):
-    kaldi("copy-feats scp:{} ark:old.ark", f"data/{name}/feats.scp", cwd=setup)
-    changed = {key: change(key, matrix.copy()) for key, matrix in archive(setup / "old.ark").items()}
-    kaldiio.save_ark(str(setup / f"{name}.ark"), changed, scp=str(setup / f"data/{name}/feats.scp"))
+from sparse_dropout.report.scoring import read_transcripts
+from sparse_dropout.steps.hybrid import Hybrid, forward
 
 
 def change_alignments(setup, command):
@@ -29,12 +19,12 @@ def change_alignments(setup, command):
 
 
 def decode(setup, model, graph="exp/gmm/graph", **options):
-    Decoding(setup / graph, setup / "data/test", model, setup / "decode", FAST, **options).step().run(CPU)
+    return decoding(setup / graph, setup / "data/test", model, setup / "decode", QUICK, **options)
 
 
 def run_forward(setup, model, wspecifier=None):
     hybrid = Hybrid(model)
-    forward(hybrid, hybrid.features(setup / "data/test", None), wspecifier or f"ark:{setup}/out.ark", CPU, False, False)
+    forward(hybrid, hybrid.features(setup / "data/test", None), wspecifier or f"ark:{setup}/out.ark", CPU)
 
 
 def test_an_alignment_of_the_wrong_length(setup):
@@ -77,7 +67,8 @@ def test_outputs_that_are_not_finite(setup, smoke):
 @pytest.mark.parametrize("system", ["gmm", "sparse"])
 def test_an_utterance_that_fails_to_decode_counts_as_deletions(setup, smoke, capsys, system, best_path):
     change_features(setup, "test", lambda key, matrix: matrix[:0, :0] if key == "marc0_sx18" else matrix)
-    decode(setup, smoke / "exp" / system, best_path=best_path)
+    outcome = decode(setup, smoke / "exp" / system, best_path=best_path)
+    assert outcome.failed == 1 and "1 utterances failed" in str(outcome)
     assert "1 of 16 utterances" in capsys.readouterr().err
     assert read_transcripts(setup / "decode/hyp.txt")["marc0_sx18"] == []
     total = sum(token != "h#" for text in read_transcripts(setup / "data/test/text").values() for token in text)
@@ -88,7 +79,7 @@ def test_an_utterance_that_fails_to_decode_counts_as_deletions(setup, smoke, cap
 
 def test_a_graph_or_alignments_from_another_tree(an4, setup, smoke):
     with pytest.raises(Error, match="tri1/graph and .*tri2 come from different trees"):
-        Decoding(an4 / "exp/tri1/graph", an4 / "data/test", an4 / "exp/tri2", setup / "decode", FAST).step().run(CPU)
+        decoding(an4 / "exp/tri1/graph", an4 / "data/test", an4 / "exp/tri2", setup / "decode", QUICK)
     with pytest.raises(Error, match="tri1/graph and .*sparse come from different trees"):
         decode(setup, smoke / "exp/sparse", an4 / "exp/tri1/graph")
     paths = "data/train", "data/dev", "data/lang", "exp/tri2_ali", "exp/tri1_ali_dev", setup / "net"
@@ -225,8 +216,9 @@ def test_a_pickle_in_an_archive_is_never_loaded(setup, smoke):
     [
         ("truncate -s 5000 model.safetensors", "damaged"),
         ("truncate -s 50 model.json", "damaged"),
-        ('sed -i \'s/"version": 1/"version": 2/\' model.json', "format version 2"),
+        ('sed -i \'s/"version": 2/"version": 3/\' model.json', "format version 3"),
         ('sed -i \'s/"hidden_units": 128/"hidden_units": 900000/\' model.json', "does not fit"),
+        ("printf '%*s' 100000 | tr ' ' '[' >model.json", "damaged"),
         ("rm model.json", "should be a directory made by train.py"),
     ],
 )

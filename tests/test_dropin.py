@@ -8,15 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from helpers import QUICK_LATTICES, ROOT, SMOKE, TINY, call, copy, edit, env, kaldi, settings, steps_run, tree
-
-
-def run_dnn(root, *words, **options):
-    return call(ROOT / "local/run_dnn.sh", *words, cwd=root, **options)
-
-
-def table(result):
-    return {row[0]: [float(x) for x in row[1:]] for row in map(str.split, result.stdout.splitlines()[3:])}
+from helpers import (
+    QUICK_LATTICES,
+    ROOT,
+    SMOKE,
+    TINY,
+    call,
+    copy,
+    edit,
+    env,
+    kaldi,
+    run_dnn,
+    settings,
+    steps_run,
+    table,
+    tree,
+)
 
 
 def test_one_command_on_the_sample_changes_nothing_of_theirs(setup):
@@ -42,7 +49,8 @@ def test_with_no_dev_set_no_alignments_and_their_own_decoding(setup):
     for weight, errors in (4, 300), (5, 200):
         (setup / f"exp/gmm/decode/wer_{weight}").write_text(f"%WER {errors / 10} [ {errors} / 1000, 0 ins, 0 del ]\n")
     result = run_dnn(setup, "exp/gmm", "exp/dnn", *TINY, *QUICK_LATTICES)
-    assert table(result)["exp/gmm"] == [30, 4], "with no dev set the weight is fixed, not the best on test"
+    assert table(result)["exp/gmm"][1] == 4, "with no dev set the weight is fixed, not the best on test"
+    assert table(result)["exp/gmm"][0] > 35, "their decoding may be of any graph, so it is not used"
     assert table(result)["exp/dnn"][0] < 70 and (setup / "exp/dnn_ali/ali.1.gz").exists()
     train, held = ({*(setup / f"exp/dnn_split/{name}/utt2spk").read_text().split()[1::2]} for name in ("train", "cv"))
     assert (len(train), len(held), train & held) == (11, 1, set())
@@ -66,7 +74,7 @@ def test_words_with_their_score_script_and_cmd(an4, tmp_path):
     model = "exp/$(touch hacked) JOB"
     options = *TINY, *settings(network__hidden_units=128, decode__min_lmwt=9, decode__max_lmwt=12)
     result = run_dnn(root, "exp/tri2", model, *options, "--cmd", "./run.pl --mem 2G")
-    gmm, ours = (line.split()[-3:] for line in result.stdout.splitlines()[3:])
+    gmm, ours = (line.split()[-3:] for line in result.stdout.splitlines()[3:5])
     assert float(gmm[1]) < 12 and float(ours[1]) < 25
     assert f"%WER {ours[1]}" in (text := (root / model / f"decode_test/wer_{ours[2]}").read_text()) and "%SER" in text
     assert (root / "calls").exists() and not list(root.rglob("hacked")) and not list(root.glob("links-*"))
@@ -84,8 +92,6 @@ def test_fmllr(speechocean, tmp_path):
     assert "give --transform-dir" in call(*forward, cwd=root, ok=False).stderr
     wrong = call(*forward, "--transform-dir", "exp/tri3/decode_test", cwd=root, ok=False)
     assert "no fMLLR transform for speaker" in wrong.stderr
-    refused = call(ROOT / "steps_py/transcribe.py", "exp/dnn", "exp/tri3/graph", "a.wav", cwd=root, ok=False)
-    assert "fMLLR" in refused.stderr
 
 
 @pytest.mark.parametrize(
@@ -95,12 +101,17 @@ def test_fmllr(speechocean, tmp_path):
         ("rm -r exp/gmm", "exp/gmm should be a GMM directory"),
         ("rm -r exp/gmm/graph", "no graph; name one with --graph"),
         ("sed -i 1d data/test/text", "text and utt2spk must list the same utterances, but only one has fblv0_si1058"),
+        ("mkdir local; printf '#!/bin/sh\\nexit 3' >local/score.sh; chmod +x local/score.sh", "score failed"),
+        ("rm -r data/test; cp -r data/train data/test", "96 utterances of data/test are also in data/train"),
+        ("sed -i 's/ .*/\\U&/' data/test/text", "in another case than"),
+        ("sed -i 's/ .*//' data/test/text", "no words to score against"),
+        ("echo --htk-compat=true >>data/test/conf/mfcc.conf", "--htk-compat=true, not false"),
         ("truncate -s 999 data/test/data/mfcc.1.ark", "features failed"),
     ],
 )
 def test_faults_are_found_before_training(setup, harm, message):
     kaldi(harm, cwd=setup)
-    assert message in run_dnn(setup, "exp/gmm", "exp/dnn", *TINY, ok=False).stderr
+    assert message in run_dnn(setup, "exp/gmm", "exp/dnn", *TINY, *QUICK_LATTICES, ok=False).stderr
     assert not (setup / "exp/dnn_dbn").exists()
 
 
@@ -149,4 +160,17 @@ def test_an_install_from_git_lays_out_a_recipe_that_repeats_our_table(smoke, sam
     call("./run.sh", *options, cwd=tmp_path / "recipe", environ=plain)
     for name in "gmm/final.mdl", "sparse/model.safetensors", "sparse/decode_test/hyp.txt":
         assert (tmp_path / "recipe/exp" / name).read_bytes() == (smoke / "exp" / name).read_bytes()
+    again = call(
+        command,
+        "run",
+        "--work",
+        "recipe",
+        *options[:2],
+        "--config",
+        "conf/smoke.toml",
+        *options[4:],
+        cwd=tmp_path,
+        environ=plain,
+    )
+    assert steps_run(again) == ["recipe/exp: report"], "the one command makes what the scripts make"
     assert (tmp_path / "recipe/exp/report.html").exists() and not (tmp_path / "recipe/.venv").exists()

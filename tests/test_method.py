@@ -1,6 +1,5 @@
 """The method itself: the dropout rule, back-propagation, CD-1 and the schedules."""
 
-import copy
 import math
 from dataclasses import replace
 
@@ -9,13 +8,18 @@ import pytest
 import torch
 
 from sparse_dropout import SparseDropout
-from sparse_dropout.config import Config, Dropout, Noise, Shape
-from sparse_dropout.nnet import plain
-from sparse_dropout.nnet.finetune import FinetuneCourse
-from sparse_dropout.nnet.frames import Chunk, uniform
+from sparse_dropout.core.config import Config, Noise
+from sparse_dropout.core.settings import load
+from sparse_dropout.nnet import coin
+from sparse_dropout.nnet.coin import uniform
+from sparse_dropout.nnet.fast.choice import cpu_updater
+from sparse_dropout.nnet.finetune import FinetuneTask, epochs_for
+from sparse_dropout.nnet.frames import FrameBuffer
 from sparse_dropout.nnet.network import Network
-from sparse_dropout.nnet.plain import FinetuneStep, Rbm, RbmStep
-from sparse_dropout.nnet.pretrain import RbmCourse
+from sparse_dropout.nnet.noise import disturbed, stretched
+from sparse_dropout.nnet.pretrain import RbmTask
+from sparse_dropout.nnet.rbm import Rbm
+from sparse_dropout.nnet.updater import AutogradUpdater, Method
 
 Z = torch.tensor([-4.0, -1.0, 0.0, 0.5, 2.0, 5.0])
 RULES = [SparseDropout(1.2), SparseDropout(4), SparseDropout(0, 0.4), SparseDropout(2, activation="relu")]
@@ -53,43 +57,54 @@ def test_our_noise_is_uniform_and_independent():
     assert torch.allclose(torch.corrcoef(noise.T), torch.eye(3), atol=0.015)
 
 
-@pytest.mark.parametrize("adam", [False, True])
-@pytest.mark.parametrize("activation", ["sigmoid", "relu"])
-@pytest.mark.parametrize("dropout", [Dropout(0.0), Dropout(0.0, 0.4), Dropout(1.2)], ids=str)
-def test_the_plain_step_is_autograd_on_the_public_module(monkeypatch, dropout, activation, adam):
-    ours = Network(Shape(2, 9, activation, context=0), dropout, 7, 5).double()
-    theirs = copy.deepcopy(ours).train()
-    inputs, labels = torch.randn(3, 16, 7).double(), torch.randint(5, (3, 16))
-    monkeypatch.setattr(plain, "uniform", lambda y: torch.rand(y.shape).double())
-    decay = 0.3 * adam
-
-    torch.manual_seed(1)
-    schedule = torch.tensor([[0.01, 0.2, n] for n in (1, 2, 3)], dtype=torch.float64)
-    loss = FinetuneStep(ours.requires_grad_(False), adam, decay)(inputs, labels, schedule)
-
-    torch.manual_seed(1)
-    groups = [{"params": [x.weight for x in theirs.linears], "weight_decay": decay}]
-    groups += [{"params": [x.bias for x in theirs.linears], "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, 0.01, (0.2, 0.999)) if adam else torch.optim.SGD(groups, 0.01, 0.2)
-    for batch, targets in zip(inputs, labels, strict=True):
-        optimizer.zero_grad()
-        each = torch.nn.functional.cross_entropy(theirs.logits(batch), targets, reduction="sum")
-        each.backward()
-        optimizer.step()
-        loss -= each.detach()
-    assert abs(loss) < 1e-9
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+def small_network(*overrides, pdfs=5):
+    config = load([], ["network.hidden_layers=1", "network.hidden_units=4", "precision=fp32", *overrides])
+    return Network(config, 3, pdfs), config
 
 
+def task(*overrides):
+    return FinetuneTask("", *small_network(*overrides), 1000, None, 3)
+
+
+def test_each_layer_has_its_own_width_and_gamma():
+    mlp = small_network("network.hidden_layers=3", "network.hidden_units=[7,5,3]", "dropout.gamma=[0,1,2]")[0].encoder
+    assert [layer.out_features for layer in mlp.layers] == [7, 5, 3, 5] and [rule.gamma for rule in mlp.rules] == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_the_encoder_over_time_is_the_network_over_windows():
+    network = small_network("network.context=2", "network.stride=3")[0].eval()
+    features = torch.randn(20, 3)
+    assert torch.allclose(network.encoder(features[None])[0].log_softmax(1), network(features)[6:-6], atol=1e-6)
+
+
+def test_a_model_takes_arrays_and_says_what_it_wants_otherwise():
+    network, features = small_network()[0].eval(), np.random.default_rng(0).normal(size=(9, 3))
+    assert torch.equal(network(features), network(torch.tensor(features))) and network(features[::-1]).shape == (9, 5)
+    for wrong in features[:, :2], features[0], features[None], features[:0], "a.wav":
+        with pytest.raises((TypeError, ValueError), match=r"shape \(frames, 3\)"):
+            network(wrong)
+
+
+def test_the_length_of_training_follows_the_amount_of_data():
+    settings = load([], ["finetune.max_epochs=30", "finetune.max_frames=1e7"]).finetune
+    assert [epochs_for(settings, frames) for frames in (10**5, 10**6, 10**8)] == [30, 10, 2]
+    assert epochs_for(Config().finetune, 10**8) == 100
+
+
+@pytest.mark.parametrize("updater", [AutogradUpdater, cpu_updater])
 @pytest.mark.parametrize("gaussian", [True, False])
-def test_cd1_matches_a_worked_case(monkeypatch, gaussian):
+def test_cd1_matches_a_worked_case(monkeypatch, gaussian, updater):
     def sigmoid(x):
         return 1 / (1 + math.exp(-x))
 
-    rbm = Rbm(2, 1, gaussian, torch.Generator()).requires_grad_(False)
-    rbm.weight[:] = torch.tensor([[1.0, -2.0]])
-    monkeypatch.setattr(plain, "uniform", lambda y: torch.full_like(y, 0.5))
-    loss = RbmStep(rbm)(torch.tensor([[[1.0, 0.0]]]), None, torch.tensor([[0.1, 0.5, 1]]))
+    rbm = Rbm(2, 1, gaussian)
+    rbm.weight.data[:] = torch.tensor([[1.0, -2.0]])
+    monkeypatch.setattr(coin, "uniform", lambda y: torch.full_like(y, 0.5))
+    loss = updater(rbm, Method(1))(torch.tensor([[[1.0, 0.0]]]), None, torch.tensor([[0.1, 0.5, 1]]))
 
     h0 = sigmoid(1)  # above 0.5, so the hidden unit is sampled as 1
     v1 = [1, -2] if gaussian else [sigmoid(1), sigmoid(-2)]
@@ -110,45 +125,45 @@ def test_cd1_matches_a_worked_case(monkeypatch, gaussian):
     ],
 )
 def test_rbm_schedules(gaussian, units, epochs, first, last):
-    course = RbmCourse(Rbm(3, units, gaussian, torch.Generator()), [], Config())
-    rates, momenta = course.schedule([], np.array([epochs / 100, epochs / 2, epochs]), 4000)
-    assert course.epochs == epochs
+    each = RbmTask(Rbm(3, units, gaussian), [], Config())
+    rates, momenta = each.schedule([], np.array([epochs / 100, epochs / 2, epochs]), 4000)
+    assert each.epochs == epochs
     assert rates * 256 == pytest.approx([0.99 * first + 0.01 * last, (first + last) / 2, last])
     assert momenta == pytest.approx([0.504, 0.7, 0.9])
 
 
 def test_the_rate_warms_up_then_falls_after_each_poor_epoch():
-    course = FinetuneCourse("", Network(Shape(1, 4), Dropout(), 3, 5), None, Config(), 3)
-    assert course.schedule([], np.array([0.25, 1]), 100)[0] == pytest.approx([0.004, 0.016])
-    assert course.schedule([], np.array([1.0, 2]), 2)[0] == pytest.approx([0.008, 0.016]), "a step for each unit"
+    each = task()
+    assert each.schedule([], np.array([0.25, 1]), 100)[0] == pytest.approx([0.004, 0.016])
+    assert each.schedule([], np.array([1.0, 2]), 2)[0] == pytest.approx([0.008, 0.016]), "a step for each unit"
     history = [{"accuracy": accuracy} for accuracy in (40, 45, 45.05, 44, 46)]
-    rates, momenta = course.schedule(history, np.array([5.5]), 100)
+    rates, momenta = each.schedule(history, np.array([5.5]), 100)
     assert (rates[0], momenta[0]) == pytest.approx((0.016 * 0.9**2, 0.2))
 
 
 @pytest.mark.parametrize(("units", "rate"), [(256, 0.016), (2048, 0.016), (4096, 0.008)])
 def test_a_layer_wider_than_the_papers_gets_a_lower_rate(units, rate):
-    course = FinetuneCourse("", Network(Shape(1, units), Dropout(), 3, 5), None, Config(), 3)
-    assert course.schedule([], np.array([2.0]), 5000)[0] == pytest.approx([rate])
+    each = task(f"network.hidden_units={units}")
+    assert each.schedule([], np.array([2.0]), 5000)[0] == pytest.approx([rate])
 
 
 def test_windows_repeat_edges_and_stay_inside_their_utterance():
-    chunk = Chunk.of(torch.arange(5.0)[:, None], [3, 2])
-    windows = chunk.windows(torch.arange(5), torch.tensor([-2, 0, 1])).squeeze(2)
+    buffer = FrameBuffer.of(torch.arange(5.0)[:, None], [3, 2])
+    windows = buffer.windows(torch.arange(5), torch.tensor([-2, 0, 1])).squeeze(2)
     assert windows.tolist() == [[0, 0, 1], [0, 1, 2], [0, 2, 2], [3, 3, 4], [3, 4, 4]]
 
 
 @pytest.mark.parametrize("kind", ["input_dropout", "stretch", "mix"])
 def test_input_noise_is_unbiased(kind):
-    chunk = Chunk.of(torch.linspace(0, 1, 101)[:, None] * torch.tensor([1, -1, 0.5, 2]), [101])
+    buffer = FrameBuffer.of(torch.linspace(0, 1, 101)[:, None] * torch.tensor([1, -1, 0.5, 2]), [101])
     frames, offsets = torch.full((160_000,), 50), torch.tensor([-20, 0, 20])
-    clean = chunk.noisy_windows(frames[:1], offsets, Noise(), 2)
-    noisy = chunk.noisy_windows(frames, offsets, replace(Noise(), **{kind: 0.2}), 2)
+    clean, noise = buffer.windows(frames[:1], offsets), replace(Noise(), **{kind: 0.2})
+    noisy = disturbed(buffer.windows(frames, stretched(offsets, len(frames), noise)), noise, 2, 16)
     assert torch.allclose(noisy.mean(0), clean, atol=0.01)
     assert noisy.std(0).max() > 0.04
 
 
 def test_an_unseen_pdf_has_a_finite_prior():
-    network = Network(Shape(1, 4), Dropout(), 3, 3)
+    network = small_network(pdfs=3)[0]
     network.set_priors(torch.tensor([7, 0, 1]))
     assert network.log_priors.exp().tolist() == pytest.approx([7.5 / 9.5, 0.5 / 9.5, 1.5 / 9.5])

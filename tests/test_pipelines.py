@@ -5,16 +5,19 @@ import pytest
 import torch
 
 from helpers import CPU, archive, copy, edit, kaldi, step
-from sparse_dropout import load_model
-from sparse_dropout.config import Config, Dropout, Shape
-from sparse_dropout.description import Description
-from sparse_dropout.export import export_step
-from sparse_dropout.hybrid import Hybrid
+from sparse_dropout import Error, SparseDropout, load_model
+from sparse_dropout.core.config import Config, Dropout, Pretrain, Shape
+from sparse_dropout.core.files import read_table
 from sparse_dropout.kaldi import models
 from sparse_dropout.kaldi.data import DataDir, mixed_shards
 from sparse_dropout.kaldi.features import Features, Pipeline
+from sparse_dropout.kaldi.search import Graph
+from sparse_dropout.nnet.info import ModelInfo
 from sparse_dropout.nnet.network import Network
 from sparse_dropout.nnet.store import save_tensors
+from sparse_dropout.report.scoring import Convention, Score, read_transcripts
+from sparse_dropout.steps.export import Export
+from sparse_dropout.steps.hybrid import Hybrid
 
 CMVN = (
     "apply-cmvn $(cat {0}/cmvn_opts) --utt2spk=ark:data/dev/utt2spk scp:data/dev/cmvn.scp scp:data/dev/feats.scp ark:-"
@@ -88,7 +91,7 @@ def test_missing_cmvn_statistics_are_computed(setup, work):
     [
         ("deltas", "sigmoid", Dropout(0.0), 1),
         ("deltas", "sigmoid", Dropout(0.0, 0.4), 1),
-        ("deltas", "relu", Dropout(2.0), 3),
+        ("deltas", "relu", Dropout((2.0, 0.5)), 3),
         ("options", "sigmoid", Dropout(1.2), 1),
         ("as they are", "relu", Dropout(0.0, 0.2), 2),
         ("lda", "sigmoid", Dropout(1.2), 1),
@@ -100,23 +103,28 @@ def test_nnet3_computes_what_we_do(request, work, tmp_path, name, activation, dr
     root, features, _, command = case(request, name)
     ali, model = features.transform_dir, tmp_path / "my model"
     frames = torch.tensor(np.concatenate([matrix for _, matrix in features.read(work)]))
-    config = Config(network=Shape(2, 32, activation, 3, stride), dropout=dropout)
+    config = Config(
+        pretrain=Pretrain(enabled=False), network=Shape("mlp", 2, (32, 24), activation, 3, stride), dropout=dropout
+    )
     pdfs = models.info(work, ali)["pdfs"]
-    network = Network(config.network, dropout, frames.shape[1], pdfs).requires_grad_(False)
+    network = Network(config, frames.shape[1], pdfs).requires_grad_(False)
     network.set_priors(torch.arange(pdfs))
     network.mean[:], network.std[:] = frames.mean(0), frames.std(0)
-    for layer in network.linears:
+    for layer in network.encoder.linears:
         layer.weight *= 5  # so that any mistake shows in the outputs
     model.mkdir()
-    Description("network", config, features.pipeline.to_json(), None, 13, frames.shape[1], pdfs).write(model)
+    pipeline = features.pipeline.to_json()
+    ModelInfo(
+        kind="network", config=config, pipeline=pipeline, mfcc=None, raw_dim=13, dim=frames.shape[1], pdfs=pdfs
+    ).write(model)
     save_tensors(model, network.state_dict())
     models.copy_transition_model(work, ali, model)
     models.copy_files(ali, model, "final.mat")
 
-    export_step(model, tmp_path / "nnet3").run(CPU)
+    Export(model=model, dir=tmp_path / "nnet3").run(CPU)
     compute = " >{2}.in; nnet3-compute --use-gpu=no --use-priors=true {1}/final.mdl ark:{2}.in ark:{2}"
     kaldi(command + compute, ali, tmp_path / "nnet3", tmp_path / "theirs.ark", cwd=root)
-    theirs, ours = archive(tmp_path / "theirs.ark"), dict(Hybrid(model).outputs(work, features, fp32=True))
+    theirs, ours = archive(tmp_path / "theirs.ark"), dict(Hybrid(model, precision="fp32").outputs(features.read(work)))
     edge = 3 * stride + 4
     assert list(ours) == list(theirs)
     assert max(np.abs(ours[key] - theirs[key])[edge:-edge].max() for key in ours) < 1e-3
@@ -126,7 +134,8 @@ def test_nnet3_computes_what_we_do(request, work, tmp_path, name, activation, dr
 
 def test_forward_export_and_python_agree_on_a_trained_model(smoke, setup):
     model = copy(smoke / "exp/sparse", setup / "model")
-    step("forward", "model", "data/dev", "ark,scp:likes.ark,likes.scp", cwd=setup)
+    step("forward", "--fp32", "model", "data/dev", "ark,scp:likes.ark,likes.scp", cwd=setup)
+    step("forward", "model", "data/dev", "ark:quick.ark", cwd=setup)
     step("forward", "--posteriors", "--fp32", "model", "data/dev", "ark,t:|gzip >post.gz", cwd=setup)
     step("export_nnet3", "model", "nnet3", cwd=setup)
     kaldi("gunzip <post.gz | copy-matrix ark:- ark:post.ark; " + DELTAS + " >feats.ark", "exp/gmm", cwd=setup)
@@ -135,9 +144,29 @@ def test_forward_export_and_python_agree_on_a_trained_model(smoke, setup):
         ours = network(torch.tensor(features))
         assert np.allclose(posteriors[key], ours.exp(), atol=1e-5) and np.allclose(posteriors[key].sum(1), 1, atol=1e-4)
         assert np.allclose(likes[key], ours - network.log_priors, atol=1e-4)
+        assert np.abs(archive(setup / "quick.ark")[key] - likes[key]).mean() < 0.05, "bf16, where the CPU has it"
 
     graph = "exp/gmm/graph/HCLG.fst ark:- ark:/dev/null ark,t:-"
     search = "--beam=8 --acoustic-scale=0.25 --allow-partial --determinize-lattice=false"
     kaldi(f"latgen-faster-mapped {search} model/final.mdl {graph} <likes.ark >ours", cwd=setup)
     kaldi(f"{CMVN} | nnet3-latgen-faster {search} nnet3/final.mdl {graph} >theirs", "nnet3", cwd=setup)
     assert float(kaldi("compute-wer --text --mode=strict ark:ours ark:theirs", cwd=setup).split()[1]) < 5
+
+
+def test_the_online_export_normalises_as_the_audio_comes_and_the_offline_one_does_not(smoke, setup):
+    step("export_nnet3", smoke / "exp/sparse", "nnet3", cwd=setup)
+    assert not (setup / "nnet3/online_cmvn").exists() and (setup / "nnet3/online/online_cmvn").exists()
+    # The options that steps/online/nnet3/prepare_online_decoding.sh writes for such a directory.
+    script = "online2-wav-nnet3-latgen-faster --mfcc-config=nnet3/online/conf/mfcc.conf --beam=8 --lattice-beam=1 "
+    script += "--cmvn-config=nnet3/online/conf/online_cmvn.conf --global-cmvn-stats=nnet3/online/global_cmvn.stats "
+    script += "--acoustic-scale=0.3 nnet3/online/final.mdl exp/gmm/graph/HCLG.fst ark:data/dev/spk2utt scp:{} ark:- | "
+    kaldi(script + "lattice-best-path --acoustic-scale=0.3 ark:- ark,t:online", smoke / "data/dev/wav.scp", cwd=setup)
+    found = {key: Graph(setup / "exp/gmm/graph").spell(ids) for key, ids in read_table(setup / "online").items()}
+    said, offline = DataDir(setup / "data/dev").text, read_transcripts(smoke / "exp/sparse/decode_dev/hyp.txt")
+    assert Score.of(said, found, Convention()).rate < Score.of(said, offline, Convention()).rate + 6
+
+
+def test_an_export_that_would_differ_from_an_edited_network_is_refused(smoke, tmp_path, monkeypatch):
+    monkeypatch.setattr(SparseDropout, "probability", lambda self, z, y: y / 2)
+    with pytest.raises(Error, match="would not compute what"):
+        Export(model=smoke / "exp/sparse", dir=tmp_path / "nnet3").run(CPU)

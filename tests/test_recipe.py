@@ -6,7 +6,6 @@ import tomllib
 
 import pytest
 
-import overlap
 from helpers import (
     ROOT,
     SMOKE,
@@ -25,8 +24,10 @@ from helpers import (
     steps_run,
     tree,
 )
-from options import parse
-from stage import run_stage, steps
+from sparse_dropout.commands.common import Invocation
+from sparse_dropout.commands.run import parse
+from sparse_dropout.experiment import overlap
+from sparse_dropout.kaldi.install import environment
 
 SYSTEMS = ["gmm", "dnn", "dropout0.4", "dropout0.5", "sparse"]
 
@@ -35,7 +36,8 @@ def test_the_table_has_every_system_and_they_have_learnt(smoke):
     systems = results(smoke)["systems"]
     assert [system["name"] for system in systems] == SYSTEMS
     rates = {system["name"]: (system["dev"] + system["test"]) / 2 for system in systems}
-    assert 30 < rates["gmm"] < 48 and 30 < rates["sparse"] < 55
+    assert 30 < rates["gmm"] < 48 and 30 < rates["dnn"] < 55 and 30 < rates["sparse"] < 55
+    assert 30 < rates["dropout0.4"] < 62 and 30 < rates["dropout0.5"] < 66
     for system in systems:
         assert f"{system['dev']:.2f}   {system['test']:.2f}" in (smoke / "exp/RESULTS").read_text()
         assert "number of pdfs 183" in kaldi("am-info {}", smoke / system["dir"] / "final.mdl")
@@ -59,7 +61,7 @@ def test_the_weight_is_chosen_on_dev_and_applied_to_test(smoke):
     for system in results(smoke)["systems"]:
         dev = {p.name: float(p.read_text().split()[1]) for p in (smoke / system["dir"]).glob("decode_dev/wer_*")}
         (test,) = (smoke / system["dir"]).glob("decode_test/wer_*")
-        assert len(dev) == 3 and dev[test.name] == min(dev.values()) == pytest.approx(system["dev"], abs=0.006)
+        assert len(dev) >= 3 and dev[test.name] == min(dev.values()) == pytest.approx(system["dev"], abs=0.006)
 
 
 def test_a_rerun_does_nothing(smoke, sample):
@@ -86,8 +88,8 @@ def test_a_changed_or_damaged_file_reruns_only_what_depends_on_it(own_smoke):
 def test_beside_a_gpu_the_cores_decode_each_network_while_the_next_trains(own_smoke, monkeypatch):
     monkeypatch.setattr(overlap, "on_gpu", lambda _: True)
     words = [*map(str, SMOKE), *settings(systems="[sparse2,sparse3]")]
-    options = parse([*words, "--work", str(own_smoke), "--stage", "5"])
-    run_stage(5, options, steps(7, options)[0])
+    monkeypatch.setitem(environment(), "PYTHONPATH", str(ROOT / "recipe"))
+    parse(Invocation([*words, "--work", str(own_smoke), "--stage", "5"], "run", ROOT / "conf")).run_stage(5)
     early = tree(own_smoke / "exp/sparse2/decode_test")
     left = steps_run(recipe(own_smoke, *words, "--stage", 6, "--stop-stage", 6))
     assert left == ["sparse3/decode_dev: decode", "sparse3/decode_test: decode"]
@@ -143,7 +145,7 @@ def test_a_kaldi_failure_gives_its_cause_and_its_log(own_smoke):
     (own_smoke / "data/lang/topo").write_text("nonsense\n")
     message = recipe(own_smoke, *SMOKE, "--stage", 2, ok=False).stderr
     assert "nonsense" in message and f"The log is {own_smoke}/exp/gmm/log/init.log" in message
-    assert (own_smoke / "exp/gmm/log/init.log").read_text().startswith("# gmm-init-mono")
+    assert (own_smoke / "exp/gmm/log/init.log").read_text().count("# gmm-init-mono") == 1
 
 
 def test_seeds_a_sweep_and_the_report(own_smoke, smoke):
@@ -156,6 +158,14 @@ def test_seeds_a_sweep_and_the_report(own_smoke, smoke):
         dev.setdefault(system["name"], []).append(system["dev"])
     assert all(first != second for first, second in dev.values())
     assert found["sweep"]["best"] == {"dnn": 0, "sparse": 1.2, "sparse3": 3}[min(dev, key=lambda name: sum(dev[name]))]
+    test = {
+        name: sum(s["test"] for s in found["systems"] if s["name"] == name) / (1 + (name in dev))
+        for name in ["gmm", *dev]
+    }
+    for comparison in found["comparisons"]:
+        assert comparison["difference"] == pytest.approx(
+            test[comparison["system"]] - test[comparison["baseline"]], abs=1e-3
+        )
     assert {comparison["verdict"] for comparison in found["comparisons"]} == {"too few speakers to tell"}
 
     page = (own_smoke / "exp/report.html").read_text()

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from helpers import kaldi
-from sparse_dropout.files import write_table
-from sparse_dropout.report.bootstrap import interval
-from sparse_dropout.report.results import Comparison
-from sparse_dropout.scoring import Convention, Score, rates
+from sparse_dropout.core.files import write_table
+from sparse_dropout.report.bootstrap import Comparison, compare, interval
+from sparse_dropout.report.scoring import Convention, Score, rates
 
 
 def test_random_transcripts_score_as_in_compute_wer(tmp_path):
@@ -26,7 +25,24 @@ def test_random_transcripts_score_as_in_compute_wer(tmp_path):
 def test_a_score_that_leaves_utterances_out_is_not_used(tmp_path):
     (tmp_path / "wer_9_0.5").write_text("%WER 10.00 [ 1 / 10, 0 ins, 0 del, 1 sub ]\n")
     (tmp_path / "wer_10").write_text("%WER 0.00 [ 0 / 5, 0 ins, 0 del, 0 sub ] [PARTIAL]\n")
+    for name in "wer_notes.txt", "wer_8.bak", "wer_8~", "wer_":
+        (tmp_path / name).write_text("%WER 0.00 [ 0 / 10, 0 ins, 0 del, 0 sub ]\n")
     assert rates(tmp_path) == {"9_0.5": 10}
+
+
+def test_sclites_figure_is_that_of_the_whole_set(tmp_path):
+    (tmp_path / "score_4").mkdir()
+    (tmp_path / "score_4/all.sys").write_text(
+        "| Sum/Avg|   16    614 | 59.0   29.3   11.7    3.7   44.8  100.0 | -0.4 |"
+    )
+    (tmp_path / "score_4/part.sys").write_text("| Sum/Avg |    8    300 | 69.0   19.3   11.7    3.7   34.8  100.0 |")
+    assert rates(tmp_path) == {"4": 44.8}
+
+
+def test_fewer_errors_are_a_negative_difference():
+    baseline = np.tile([[30.0, 100], [34, 100]], (6, 1))
+    better = compare("ours", "theirs", baseline - [[8 + i % 3 - 1, 0] for i in range(12)], baseline)
+    assert (better.difference, better.relative, better.verdict) == (-8, -25, "better")
 
 
 @pytest.mark.parametrize("speakers", [10, 24, 50])

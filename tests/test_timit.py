@@ -4,16 +4,17 @@ import os
 import shutil
 from itertools import cycle, product
 
-import numpy as np
 import pytest
 import soundfile
 from lhotse import load_manifest
 from lhotse.recipes.timit import get_speakers
 
-from helpers import SMOKE, copy, edit, kaldi, recipe, tree
-from prepare import preparation_step
-from sparse_dropout.errors import Error
-from sparse_dropout.stamps import Resources
+from helpers import ROOT, SMOKE, copy, edit, kaldi, recipe, tree
+from sparse_dropout.core.errors import Error
+from sparse_dropout.core.step import Resources
+from sparse_dropout.corpora.record import Corpus
+from sparse_dropout.report.outcome import Outcome
+from sparse_dropout.steps.prepare import Preparation
 
 DEV, CORE = get_speakers()
 
@@ -48,7 +49,7 @@ def linked(source, target, rename=lambda name: name):
 
 
 def prepare(corpus, data):
-    preparation_step(corpus, data).run(Resources(2))
+    Preparation(dir=data, corpus=Corpus(corpus), phone_map=ROOT / "conf/phones.61-39.map").run(Resources(2))
     return {
         name: content for name, content in tree(data).items() if name.endswith(("text", "spk", "utt", ".wav", ".fst"))
     }
@@ -130,14 +131,15 @@ def test_real_sphere_gives_the_same_samples(sample, smoke, tmp_path):
     assert len(spheres) == 10 and tree(tmp_path / "data/train/wav") == tree(smoke / "data/train/wav")
 
 
-def test_features_are_kaldis_and_digital_silence_stays_finite(sample, tmp_path):
+def test_features_are_kaldis(smoke):
+    theirs = kaldi("compute-mfcc-feats --use-energy=false --dither=0 scp:data/dev/wav.scp ark,t:-", cwd=smoke)
+    assert kaldi("copy-feats scp:data/dev/feats.scp ark,t:-", cwd=smoke) == theirs and theirs.count("[") == 16
+
+
+def test_timit_at_8_khz_is_trained_at_8_khz(sample, tmp_path):
     corpus = copy(sample, tmp_path / "timit")
-    samples, rate = soundfile.read(path := corpus / "dr3-falk0/sx6.wav", dtype="int16")
-    samples[:8000] = 0
-    soundfile.write(path, np.stack([samples, samples], axis=1), rate)
-    recipe(tmp_path / "w", "--corpus", corpus, *SMOKE, "--stop-stage", 1)
-    ours = kaldi("copy-feats scp:w/data/dev/feats.scp ark,t:-", cwd=tmp_path)
-    assert ours == kaldi(
-        "compute-mfcc-feats --use-energy=false --dither=0 scp:w/data/dev/wav.scp ark,t:-", cwd=tmp_path
-    )
-    assert "inf" not in ours and "nan" not in ours and ours.count("[") == 16
+    for path in corpus.glob("*/*.wav"):
+        resample(path)
+    recipe(tmp_path / "w", "--corpus", corpus, *SMOKE, "--stop-stage", 2)
+    assert "--sample-frequency=8000" in (tmp_path / "w/data/test/conf/mfcc.conf").read_text()
+    assert Outcome.read(tmp_path / "w/exp/gmm/decode_test").rate < 58

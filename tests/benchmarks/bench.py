@@ -26,7 +26,7 @@ class Bench:
     def run(self, script, *values, threads=CORES):
         """Seconds, and all that the script printed."""
         script = sh(script, *values)
-        path = [self.args.nnet1, ROOT / "steps_py", self.dir / "utils", environment()["PATH"]]
+        path = [ROOT / "steps_py", self.dir / "utils", environment()["PATH"]]
         counts = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
         env = {**environment(), **counts, "PATH": ":".join(str(p) for p in path if p)}
         start = time.perf_counter()

@@ -10,20 +10,61 @@ import soundfile
 from lhotse.recipes.timit import get_speakers
 
 from bench import CORES, ROOT, Bench, show
-from sparse_dropout.files import read_table, write_table
+from sparse_dropout.core.files import read_table, write_table
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.install import cache_dir
-from sparse_dropout.scoring import rates
+from sparse_dropout.kaldi.tied import SPLICE, sizes
+from sparse_dropout.report.scoring import rates
 
 TIMIT_COPIES = {"train": 38, "dev": 25, "test": 12}  # of the sample's sets, to reach TIMIT's
 
 
 class Recipe(Bench):
+    def _link_kaldis_scripts(self):
+        scripts = self.args.kaldi_scripts.absolute()
+        self.run("ln -sf {0}/steps {0}/utils .; ln -sf {1}/local .; touch path.sh", scripts, self.setup)
+
+    def sat(self):
+        """Monophones to SAT, each decoded on dev and test. Kaldi's scripts get our data, lang and model sizes."""
+        if not self.args.kaldi_scripts:
+            return print("Monophones to SAT: skipped without --kaldi-scripts")
+        self._link_kaldis_scripts()
+        options = [
+            "--corpus",
+            self.args.corpus or self.setup,
+            *self.args.options,
+            "--config",
+            "conf/sat.toml",
+            "--work",
+            "s",
+        ]
+        self.run("{}/run.sh {} --stop-stage 1", ROOT, options)
+        ours = self.run("{}/run.sh {} --stage 2 --stop-stage 2", ROOT, options)[0]
+        self.run("utils/validate_data_dir.sh --no-wav s/data/train; utils/validate_lang.pl s/data/lang")
+        lengths = self.run("feat-to-len --print-args=false scp:s/data/train/feats.scp ark,t:-")[1]
+        frames = sum(map(int, lengths.split()[1::2]))
+        size, data = " ".join(map(str, sizes(frames))), "s/data/train s/data/lang"
+        lines = [
+            f"steps/train_mono.sh --nj {CORES} {data} k/mono",
+            f"steps/align_si.sh --nj {CORES} {data} k/mono k/mono_ali",
+            f"steps/train_deltas.sh {size} {data} k/mono_ali k/tri",
+            f"steps/align_si.sh --nj {CORES} {data} k/tri k/tri_ali",
+            f"steps/train_lda_mllt.sh --splice-opts '{' '.join(SPLICE)}' {size} {data} k/tri_ali k/lda",
+            f"steps/align_si.sh --nj {CORES} {data} k/lda k/lda_ali; steps/train_sat.sh {size} {data} k/lda_ali k/sat",
+        ]
+        for system, name in product(("mono", "tri", "lda", "sat"), ("dev", "test")):
+            script = "decode_fmllr.sh" if system == "sat" else "decode.sh"
+            lines += [f"utils/mkgraph.sh s/data/lang k/{system} k/{system}/graph"] if name == "dev" else []
+            lines += [f"steps/{script} --nj {CORES} k/{system}/graph s/data/{name} k/{system}/decode_{name}"]
+        theirs = self.run("\n".join(lines), threads=1)[0]
+        show("Monophones to SAT, with decoding", "s", [(ours, {"Kaldi's scripts": theirs})])
+        errors = (min(rates(self.dir / folder / "decode_dev").values()) for folder in ("s/exp/gmm", "k/sat"))
+        return print("    dev error {:.2f}, against {:.2f}".format(*errors))
+
     def gmm(self):
         if not self.args.kaldi_scripts:
             return print("GMM and decoding: skipped without --kaldi-scripts")
-        scripts = self.args.kaldi_scripts.absolute()
-        self.run("ln -s {0}/steps {0}/utils .; ln -s {1}/local .; touch path.sh", scripts, self.setup)
+        self._link_kaldis_scripts()
         self.run("{}/run.sh --corpus {} --work w --stop-stage 2", ROOT, self.setup)
         ours = json.loads((self.dir / "w/exp/gmm/monophone.stamp.json").read_text())["seconds"]
         self.run("utils/validate_data_dir.sh --no-wav w/data/train; utils/validate_lang.pl w/data/lang")

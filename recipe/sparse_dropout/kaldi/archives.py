@@ -11,9 +11,9 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from ..errors import Error
-from ..files import replacing
-from ..stamps import Work
+from ..core.errors import Error
+from ..core.files import replacing
+from ..core.step import Work
 from .jobs import reading, sh, writing
 
 if TYPE_CHECKING:
@@ -36,13 +36,20 @@ def read_matrices(work: Work, name: str, script: str) -> Utterances:
         raise Error(f"{name} wrote a damaged archive\nThe log is {work.log / name}.log")
 
 
+def load_own_archive(path: Path) -> Utterances:
+    """Only for a file that `write_matrices` has just written."""
+    import kaldiio
+
+    return kaldiio.load_ark(str(path))
+
+
 def read_integers(work: Work, name: str, script: str) -> Utterances:
     """From a text archive, which numpy parses much faster than kaldiio does a binary one."""
     import numpy as np
 
     with reading(work, name, script) as stream:
         for line in stream:
-            key, _, values = line.decode().strip().partition(" ")
+            key, _, values = line.decode().rstrip(" \n").partition(" ")
             yield key, np.fromstring(values, dtype=np.int32, sep=" ")
 
 

@@ -1,16 +1,17 @@
 """Kaldi data directories."""
 
+import glob
 import os
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from ..errors import Error, some
-from ..files import digest, read_table, require, write_table
-from .jobs import sh
+from ..core.errors import Error, some
+from ..core.files import digest, fields, read_table, require, write_table
+from .jobs import folders_entered, named_words, sh
 
 ENTRY = re.compile(r"(.*?)((?::\d+)?(?:\[[\d:,]*\])?)")  # a file, then an offset and a row range
 
@@ -31,14 +32,14 @@ class DataDir:
         table = read_table(self.path / "utt2spk")
         if not table:
             raise Error(f"{self.path / 'utt2spk'} lists no utterances")
-        if bad := [utterance for utterance, speaker in table.items() if len(speaker.split()) != 1]:
+        if bad := [utterance for utterance, speaker in table.items() if len(fields(speaker)) != 1]:
             raise Error(f"{self.path / 'utt2spk'}: {some(bad)} should be followed by one speaker")
         return dict(sorted(table.items()))
 
     @cached_property
     def text(self) -> dict[str, list[str]]:
         require(self.path, "a data directory with transcripts", "text")
-        return {key: line.split() for key, line in self.matched("text", read_table(self.path / "text")).items()}
+        return {key: fields(line) for key, line in self.matched("text", read_table(self.path / "text")).items()}
 
     @cached_property
     def feats(self) -> dict[str, str]:
@@ -63,6 +64,10 @@ class DataDir:
         here = Path(os.path.abspath(self.path))
         return next((folder.parent for folder in here.parents if folder.name.startswith("data")), Path.cwd())
 
+    @property
+    def command_prefix(self) -> str:
+        return sh("cd {} && ", self.root)
+
     def scp(self, name: str) -> dict[str, str]:
         """A script file whose entries work from any directory."""
 
@@ -75,16 +80,36 @@ class DataDir:
 
         def anchored(entry: str) -> str:
             if entry.endswith("|"):
-                return sh("cd {} && ", self.root) + entry
+                return self.command_prefix + entry
             file, rest = _split(entry)
             return f"{locate(file)}{rest}"
 
         return {key: anchored(entry) for key, entry in read_table(self.path / name).items()}
 
+    @cached_property
+    def content(self) -> Callable[[str], str]:
+        """An entry with a digest for its file's name: equal where the data are equal, wherever they lie."""
+        file_digest = cache(lambda file: digest(Path(file)))
+
+        def content(entry: str) -> str:
+            if not entry.endswith("|"):
+                return file_digest(_split(entry)[0]) + _split(entry)[1]
+            # A command stands for its text and the files that it names: we cannot see what else it reads.
+            command = entry.removeprefix(self.command_prefix)
+            words = sorted(named_words(command))
+            folders = [self.root, *(self.root / name for name in folders_entered(command))]
+            patterns = (os.path.join(glob.escape(str(folder)), word) for folder in folders for word in words)
+            paths = [
+                *(str(folder / word) for folder in folders for word in words),
+                *(p for each in patterns for p in glob.glob(each)),
+            ]
+            named = sorted(set(filter(os.path.isfile, paths)))
+            return " ".join([command, *map(file_digest, named)])
+
+        return content
+
     def contents(self, name: str) -> dict[str, str]:
-        """A script file with digests for file names: equal where the data are equal, wherever they lie."""
-        stand_in = cache(lambda file: file if file.endswith("|") else digest(Path(file)))
-        return {key: stand_in(_split(entry)[0]) + _split(entry)[1] for key, entry in self.scp(name).items()}
+        return {key: self.content(entry) for key, entry in self.scp(name).items()}
 
     def write_subset(self, out: Path, keys: Sequence[str]) -> None:
         """Lists for some of the utterances, which point to the same archives."""

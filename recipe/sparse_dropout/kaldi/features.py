@@ -1,13 +1,14 @@
 """The feature pipeline between feats.scp and a model: CMVN, deltas or LDA, fMLLR. Kaldi computes all of it."""
 
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error, some
-from ..files import digest, write_table
-from ..stamps import Work
+from ..core.errors import Error, some
+from ..core.files import digest, fields, write_lines, write_table
+from ..core.step import Work
 from .archives import Utterances, read_matrices
 from .data import DataDir, write_speakers
 from .jobs import run, sh
@@ -34,7 +35,7 @@ class Pipeline:
         if not is_gmm(folder) or (folder / "raw_trans.1").exists():
             raise Error(
                 f"{folder} is not from a GMM on deltas, LDA+MLLT or fMLLR, so we cannot copy its feature pipeline; "
-                "dump the features you want and use them as they are (--raw-feats)"
+                "name a GMM that is (--feats-like), or use the features as they are (--raw-feats)"
             )
         cmvn = read_options(folder / "cmvn_opts")
         fmllr = (folder / "trans.1").exists() or (folder / "final.alimdl").exists()
@@ -45,13 +46,23 @@ class Pipeline:
     @classmethod
     def from_json(cls, saved: dict[str, Any], source: Path) -> "Pipeline":
         cmvn, deltas, splice = (None if saved[k] is None else checked(saved[k], source) for k in cls._OPTIONS)
-        return cls(cmvn, deltas, splice, source.parent / "final.mat" if saved["lda"] else None, bool(saved["fmllr"]))
+        lda = source.parent / "final.mat" if saved["lda"] else None
+        if lda and (not lda.exists() or digest(lda) != saved["lda"]):
+            raise Error(f"{lda} is not the LDA that this model was trained with; copy or train the model again")
+        return cls(cmvn, deltas, splice, lda, bool(saved["fmllr"]))
 
     _OPTIONS = ("cmvn", "deltas", "splice")
 
     def to_json(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._OPTIONS}
         return {**options, "lda": self.lda and digest(self.lda), "fmllr": self.fmllr}
+
+    def write(self, folder: Path) -> None:
+        """The files that Kaldi's scripts look for in a GMM directory."""
+        write_lines(folder / "cmvn_opts", [" ".join(self.cmvn or ())])
+        if self.lda:
+            write_lines(folder / "splice_opts", [" ".join(self.splice or ())])
+            shutil.copyfile(self.lda, folder / "final.mat")
 
     def linear_stages(self) -> str:
         """The stages that are the same linear filter for every speaker, to append to a command."""
@@ -60,10 +71,18 @@ class Pipeline:
         return "" if self.deltas is None else sh(" | add-deltas {} ark:- ark:-", self.deltas)
 
 
+def frame_counts(work: Work, feats: dict[str, str]) -> dict[str, int]:
+    listing = run(work, "features", sh("feat-to-len scp:{} ark,t:-", write_table(work.folder() / "feats.scp", feats)))
+    return {key: int(length) for key, length in map(fields, listing.split("\n")[:-1])}
+
+
 def with_frames(work: Work, feats: dict[str, str]) -> dict[str, str]:
     """Audio shorter than a frame gives an empty matrix, which stops Kaldi's CMVN programs."""
-    listing = run(work, "features", sh("feat-to-len scp:{} ark,t:-", write_table(work.folder() / "feats.scp", feats)))
-    return {key: feats[key] for key, length in map(str.split, listing.splitlines()) if int(length)}
+    return {key: feats[key] for key, count in frame_counts(work, feats).items() if count}
+
+
+def transformed_speakers(work: Work, folder: Path) -> set[str]:
+    return set(fields(run(work, "fmllr", sh("cat {} | feat-to-len ark:- ark,t:-", job_files(folder, "trans.{}"))))[::2])
 
 
 def cmvn_command(folder: Path, feats: dict[str, str]) -> str:
@@ -103,7 +122,8 @@ class Features:
             write_table(folder / f"{number}.scp", {key: feats[key] for key in part if key in feats})
             for number, part in enumerate(parts)
         )
-        return [first + sh(" scp:{} ark:-", scp) + rest for scp in scps]
+        # Kaldi's programs fail on an empty list.
+        return [first + sh(" scp:{} ark:-", scp) + rest if scp.stat().st_size else "true" for scp in scps]
 
     def _prepare(self, work: Work) -> tuple[str, str, dict[str, str]]:
         """The command before and after its list of utterances, and the entries that may be listed."""
@@ -113,7 +133,7 @@ class Features:
             feats = with_frames(work, feats)
             if self.data.has("cmvn.scp"):
                 statistics = self.data.scp("cmvn.scp")
-                self._require_speakers(statistics, f"{self.data.path / 'cmvn.scp'} has no statistics")
+                self._require_speakers(feats, statistics, f"{self.data.path / 'cmvn.scp'} has no statistics")
                 table = f"scp:{write_table(folder / 'cmvn.scp', statistics)}"
             else:
                 run(work, "cmvn", cmvn_command(folder, feats) + sh(" >{}", folder / "cmvn.ark"))
@@ -122,21 +142,23 @@ class Features:
         rest = self.pipeline.linear_stages()
         if transforms := self.transforms():
             joined = folder / "trans.ark"
-            found = run(work, "fmllr", sh("cat {} >{}; feat-to-len ark:{} ark,t:-", transforms, joined, joined))
-            self._require_speakers(found.split()[::2], f"{self.transform_dir} has no fMLLR transform")
+            joined.write_bytes(b"".join(path.read_bytes() for path in transforms))
+            self._require_speakers(
+                feats, transformed_speakers(work, transforms[0].parent), f"{self.transform_dir} has no fMLLR transform"
+            )
             rest += sh(" | transform-feats --utt2spk=ark:{} ark:{} ark:- ark:-", folder / "utt2spk", joined)
         return first, rest, feats
 
-    def _require_speakers(self, found: Iterable[str], fault: str) -> None:
+    def _require_speakers(self, keys: Iterable[str], found: Iterable[str], fault: str) -> None:
         # Kaldi would only warn, and leave their utterances out.
-        if missing := sorted(set(self.data.utt2spk.values()) - set(found)):
+        if missing := sorted({self.data.utt2spk[key] for key in keys} - set(found)):
             raise Error(f"{fault} for speaker {some(missing)} of {self.data}; was it made for other data?")
 
-    def read(self, work: Work) -> Utterances:
-        """Every utterance that has frames, in order."""
+    def read(self, work: Work, keys: Iterable[str] | None = None) -> Utterances:
+        """Every utterance that has frames, or every one of `keys`, in order."""
         import numpy as np
 
-        (command,) = self.commands(work, [self.data.feats])
+        (command,) = self.commands(work, [self.data.feats if keys is None else keys])
         width = 0
         for key, matrix in read_matrices(work, "features", command):
             if not len(matrix):
@@ -149,7 +171,7 @@ class Features:
                 raise Error(f"utterance {key} of {self.data} has {matrix.shape[1]} features, and others {width}")
             width = matrix.shape[1]
             yield key, matrix
-        if not width:
+        if not width and keys is None:
             raise Error(
                 f"no features came from {self.data}; are they of another kind or size than the model's?\n"
                 f"The log is {work.log / 'features.log'}"
@@ -158,3 +180,15 @@ class Features:
     def check(self, work: Work) -> None:
         for _ in self.read(work):
             pass
+
+
+def unnormalised_dims(work: Work, data: DataDir) -> list[int]:
+    """Those that cmvn.scp leaves alone, as after compute_cmvn_stats.sh --fake or --fake-dims."""
+    import numpy as np
+
+    if not data.has("cmvn.scp"):
+        return []
+    scp = write_table(work.folder() / "cmvn.scp", data.scp("cmvn.scp"))
+    statistics = np.stack([matrix for _, matrix in read_matrices(work, "cmvn", sh("copy-matrix scp:{} ark:-", scp))])
+    sums, squares, counts = statistics[:, 0, :-1], statistics[:, 1, :-1], statistics[:, 0, -1:]
+    return [int(dim) for dim in np.flatnonzero(((sums == 0) & (squares == counts)).all(axis=0))]

@@ -1,106 +1,145 @@
-"""The monophone GMM-HMM and its decoding graph."""
+"""Training a GMM-HMM: one loop of aligning, counting and re-estimating, and the monophone system's start.
+
+tied.py has the systems that build on this one.
+"""
 
 import math
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..config import Gmm
-from ..files import digests, require, write_lines
-from ..progress import progress
-from ..stamps import Step, Work
+from ..core.config import Gmm
+from ..core.files import write_lines
+from ..core.progress import progress
+from ..core.step import Work
 from . import align
-from .data import DataDir, mixed_shards
-from .features import Features, Pipeline
+from .data import mixed_shards
+from .features import Features
 from .jobs import run, run_all, sh
 from .models import copy_files, info
 
 UTTERANCES_PER_JOB = 160
-FRAMES_PER_GAUSSIAN = 250  # a small model needs little data, so early passes see only some shards
+FRAMES_PER_GAUSSIAN = 250  # a small model needs little data, so the monophones' early passes see only some shards
 MIN_FRAMES = 250_000
-GROWING = 0.85  # the share of the passes that add Gaussians
 
 
-def monophone_step(data: Path, lang: Path, target: Path, settings: Gmm) -> Step:
-    def features() -> Features:
-        return Features(DataDir(data), Pipeline(cmvn=(), deltas=()))
+class GmmTraining:
+    """The loop. Each system says how it starts, and what it does besides in each pass."""
 
-    def inputs() -> dict[str, object]:
-        source = features()
-        return {
-            "features": source.inputs(),
-            "text": source.data.text,
-            "lang": align.lang_inputs(lang),
-            **asdict(settings),
-        }
+    beams = "--beam=10 --retry-beam=40"
+    passes: int
 
-    return Step("monophone", target, inputs, lambda work: _train(work, features(), lang, settings))
+    def __init__(self, work: Work, features: Features, lang: Path, settings: Gmm) -> None:
+        self.work, self.features, self.lang, self.settings = work, features, lang, settings
+        lengths = {key: len(matrix) for key, matrix in Features(features.data).read(work)}
+        self.parts, self.frames = mixed_shards(list(lengths), UTTERANCES_PER_JOB), sum(lengths.values())
+        self.jobs = range(len(self.parts))
+        self.model, self.tree = work.out / "final.mdl", work.out / "tree"
 
+    def start(self) -> None:
+        """Write the tree, a model of one Gaussian a state, and each job's features, graphs and alignments."""
+        raise NotImplementedError
 
-def _train(work: Work, features: Features, lang: Path, settings: Gmm) -> None:
-    lengths = {key: matrix.shape for key, matrix in features.read(work)}
-    parts = mixed_shards(list(lengths), UTTERANCES_PER_JOB)
-    count, frames, dim = len(parts), sum(rows for rows, _ in lengths.values()), lengths[parts[0][0]][1]
-    model, tree = work.out / "final.mdl", work.out / "tree"
-    feats, graphs, alis, stats = ([work.tmp / f"{kind}.{job}" for job in range(count)] for kind in "fgas")
+    def gaussians(self, number: int, pdfs: int) -> int:
+        """How many the model has after this pass."""
+        raise NotImplementedError
 
-    # Features and training graphs are computed once, not in every pass.
-    commands = features.commands(work, parts)
-    run_all(work, "deltas", (command + sh(" >{}", path) for command, path in zip(commands, feats, strict=True)), count)
-    start = "gmm-init-mono --shared-phones={} --train-feats=ark:{} {} {} {} {}"
-    run(work, "init", sh(start, lang / "phones/sets.int", feats[0], lang / "topo", dim, model, tree))
-    commands = align.graph_commands(work, features.data, lang, tree, model, parts)
-    run_all(work, "graphs", (command + sh(" >{}", path) for command, path in zip(commands, graphs, strict=True)), count)
+    def realigns(self, number: int) -> bool:
+        raise NotImplementedError
 
-    def accumulate(job: int, number: int, realign: bool) -> str:
-        aligner = sh(f"gmm-align-compiled {align.SCALES} --beam=6 --retry-beam=40 {{}}", model)
-        aligner = (aligner if number else "align-equal-compiled") + sh(" ark:{} ark:{} ark:{}\n", *files(job))
-        return aligner * realign + sh("gmm-acc-stats-ali {} ark:{} ark:{} {}", model, *files(job)[1:], stats[job])
+    def jobs_for(self, number: int, gaussians: int) -> Sequence[int]:
+        return self.jobs
 
-    def files(job: int) -> tuple[Path, Path, Path]:
-        return graphs[job], feats[job], alis[job]
+    def before_pass(self, number: int) -> None:
+        pass
 
-    pdfs = gaussians = info(work, work.out)["pdfs"]
-    with progress("GMM", settings.passes) as report:
-        for number in range(settings.passes):
-            # Slow at first: a model that grows before the alignments are good keeps their mistakes.
-            growth = min(1, number / (GROWING * settings.passes)) ** 3
-            wanted = frames if number >= settings.passes - 2 else max(MIN_FRAMES, gaussians * FRAMES_PER_GAUSSIAN)
-            jobs = min(count, 2 * math.ceil(count * wanted / frames / 2))
-            # Alignments settle sooner than the Gaussians do.
-            realign = number < settings.passes * 0.75 or number % 2 == settings.passes % 2
-            scripts = [accumulate(job, number, realign or not alis[job].exists()) for job in range(jobs)]
-            run_all(work, "pass", scripts, jobs, quiet=True)
-            gaussians = round(pdfs + growth * max(0, settings.gaussians - pdfs))
-            options = [f"--mix-up={gaussians}", "--power=0.25", f"--min-gaussian-occupancy={10 if number else 3}"]
-            update = "gmm-sum-accs - {} | gmm-est {} --write-occs={} {} - {}"
-            run(work, "update", sh(update, stats[:jobs], options, work.out / "final.occs", model, model))
-            report(number + 1)
-    write_lines(work.out / "cmvn_opts", [""])
-    copy_files(lang, work.out, "phones.txt")
+    def finish(self) -> None:
+        pass
 
+    def train(self) -> None:
+        self.start()
+        pdfs = gaussians = info(self.work, self.work.out)["pdfs"]
+        with progress("GMM", self.passes) as report:
+            for number in range(self.passes):
+                self.before_pass(number)
+                jobs = self.jobs_for(number, gaussians)
+                self.run_jobs("pass", [self._count(job, number) for job in jobs])
+                gaussians = self.gaussians(number, pdfs)
+                options = [f"--mix-up={gaussians}", "--power=0.25", f"--min-gaussian-occupancy={10 if number else 3}"]
+                self.estimate(jobs, [*options, f"--write-occs={self.work.out / 'final.occs'}"], self.model)
+                report(number + 1)
+        self.finish()
+        run(self.work, "gather", sh("cat {} | gzip -n1 >{}", self.files("ali"), self.work.out / "ali.1.gz"))
+        write_lines(self.work.out / "num_jobs", [1])
+        self.features.pipeline.write(self.work.out)
+        copy_files(self.lang, self.work.out, "phones.txt")
 
-def graph_step(lang: Path, gmm: Path, target: Path) -> Step:
-    """HCLG.fst for a monophone model."""
+    def _count(self, job: int, number: int) -> str:
+        graphs, feats, ali, stats = (self.file(kind, job) for kind in ("graphs", "feats", "ali", "stats"))
+        script = sh("gmm-acc-stats-ali {} ark:{} ark,s,cs:{} {}", self.model, feats, ali, stats)
+        if self.realigns(number) or not ali.exists():
+            aligner = f"gmm-align-compiled {align.SCALES} {self.beams}"
+            return aligner + sh(" {} ark:{} ark,s,cs:{} ark,t:{}\n", self.model, graphs, feats, ali) + script
+        return script
 
-    def inputs() -> dict[str, object]:
-        require(lang, "a lang directory with a grammar", "L_disambig.fst", "G.fst")
-        return {"lang": digests(lang, "L_disambig.fst", "G.fst", "words.txt"), "model": digests(gmm, "final.mdl")}
+    def estimate(self, jobs: Sequence[int], options: list[str], target: Path) -> None:
+        stats = [self.file("stats", job) for job in jobs]
+        run(self.work, "update", sh("gmm-sum-accs - {} | gmm-est {} {} - {}", stats, options, self.model, target))
 
-    def make(work: Work) -> None:
-        model, labels, clg, h = gmm / "final.mdl", work.tmp / "ilabels", work.tmp / "CLG.fst", work.tmp / "H.fst"
-        marks = work.out / "disambig_tid.int"
-        script = (
-            sh("fsttablecompose {} {} | ", lang / "L_disambig.fst", lang / "G.fst")
-            + "fstdeterminizestar --use-log=true | fstminimizeencoded | fstpushspecial | "
-            + "fstcomposecontext --context-size=1 --central-position=0 "
-            + sh("--read-disambig-syms={} {} | fstarcsort >{}\n", lang / "phones/disambig.int", labels, clg)
-            + sh("make-h-transducer --disambig-syms-out={} {} {} {} >{}\n", marks, labels, gmm / "tree", model, h)
-            + sh("fsttablecompose {} {} | fstdeterminizestar --use-log=true | fstrmsymbols {} | ", h, clg, marks)
-            + sh("fstrmepslocal | fstminimizeencoded | add-self-loops --self-loop-scale=0.1 {} | ", model)
-            + sh("fstconvert --fst_type=const >{}", work.out / "HCLG.fst")
+    def file(self, kind: str, job: int) -> Path:
+        return self.work.tmp / f"{kind}.{job}"
+
+    def files(self, kind: str) -> list[Path]:
+        return [self.file(kind, job) for job in self.jobs]
+
+    def run_jobs(self, name: str, scripts: Sequence[str]) -> None:
+        run_all(self.work, name, scripts, len(scripts), quiet=True)
+
+    def save(self, kind: str, commands: Sequence[str]) -> None:
+        self.run_jobs(
+            kind, [command + sh(" >{}", path) for command, path in zip(commands, self.files(kind), strict=True)]
         )
-        run(work, "graph", script)
-        write_lines(work.out / "num_pdfs", [info(work, gmm)["pdfs"]])
-        copy_files(lang, work.out, "words.txt", "phones.txt", *(f"phones/{p.name}" for p in lang.glob("phones/*")))
 
-    return Step("graph", target, inputs, make)
+    def use(self, features: Features) -> None:
+        """Features are computed when they change, and not in every pass."""
+        self.features = features
+        self.save("feats", features.commands(self.work, self.parts))
+
+    def compile_graphs(self) -> None:
+        self.save(
+            "graphs", align.graph_commands(self.work, self.features.data, self.lang, self.tree, self.model, self.parts)
+        )
+
+
+class Monophones(GmmTraining):
+    """From a flat start."""
+
+    beams = "--beam=6 --retry-beam=40"
+    GROWING, REALIGNING = 0.85, 0.75  # the shares of the passes that add Gaussians, and that all realign
+
+    def start(self) -> None:
+        self.passes = self.settings.passes
+        self.use(self.features)
+        feats, sets, topo = self.file("feats", 0), self.lang / "phones/sets.int", self.lang / "topo"
+        script = 'dim=$(feat-to-dim ark:{} -)\ngmm-init-mono --shared-phones={} --train-feats=ark:{} {} "$dim" {} {}'
+        run(self.work, "init", sh(script, feats, sets, feats, topo, self.model, self.tree))
+        self.compile_graphs()
+        evenly = "align-equal-compiled ark:{} ark:{} ark,t:{}"
+        jobs = self.jobs_for(0, info(self.work, self.work.out)["pdfs"])
+        self.run_jobs(
+            "even", [sh(evenly, *(self.file(kind, job) for kind in ("graphs", "feats", "ali"))) for job in jobs]
+        )
+
+    def gaussians(self, number: int, pdfs: int) -> int:
+        # Slow at first: a model that grows before the alignments are good keeps their mistakes.
+        growth = min(1, number / (self.GROWING * self.passes)) ** 3
+        return round(pdfs + growth * max(0, self.settings.gaussians - pdfs))
+
+    def realigns(self, number: int) -> bool:
+        # Alignments settle sooner than the Gaussians do.
+        return number > 0 and (number < self.passes * self.REALIGNING or number % 2 == self.passes % 2)
+
+    def jobs_for(self, number: int, gaussians: int) -> Sequence[int]:
+        if number >= self.passes - 2:
+            return self.jobs
+        share = max(MIN_FRAMES, gaussians * FRAMES_PER_GAUSSIAN) / self.frames
+        return self.jobs[: 2 * math.ceil(len(self.jobs) * share / 2)]

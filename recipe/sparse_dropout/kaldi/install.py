@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
 
-from ..errors import Error
-from ..files import locked
-from ..progress import say
+from ..core.errors import Error
+from ..core.files import locked
+from ..core.progress import say
 
 KALDI = "kaldi ==5.5.1172 cpu*"
 
@@ -52,7 +52,7 @@ async def _fetch_kaldi(folder: Path, scratch: Path) -> None:
     gateway = rattler.Gateway(cache_dir=scratch / "index")
     records = await rattler.solve(["conda-forge"], [KALDI], gateway, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(
-        records, folder, scratch / "packages", show_progress=False, alternative_target_prefix=cache_dir() / "kaldi"
+        records, folder, scratch / "packages", show_progress=True, alternative_target_prefix=cache_dir() / "kaldi"
     )
 
 

@@ -8,13 +8,14 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import Error
-from ..files import write_lines
-from ..progress import progress
-from ..stamps import Work
+from ..core.errors import Error
+from ..core.files import write_lines
+from ..core.progress import progress
+from ..core.step import Work
 from .install import environment
 
 STRICT = "set -eo pipefail"
@@ -28,6 +29,27 @@ def sh(template: str, *values: object) -> str:
     words = (value if isinstance(value, list | tuple) else [value] for value in values)
     # Kaldi takes a relative name such as "-" or "x|" for a stream or a command.
     return template.format(*(shlex.join(str(w.absolute() if isinstance(w, Path) else w) for w in ws) for ws in words))
+
+
+def may_do_none(command: str) -> str:
+    """For callers that count the outputs. Kaldi exits with 1 if no utterance succeeded, and with 255 on an error."""
+    return f"{{ {command} || [ $? = 1 ]; }}"
+
+
+def _words(script: str) -> list[str]:
+    try:
+        return shlex.split(script)
+    except ValueError:
+        return []
+
+
+def named_words(script: str) -> set[str]:
+    """Whatever in a script may be the name of a file."""
+    return {*_words(script), *re.findall(r"[\w./*?+@%~-]+", script)} - {""}
+
+
+def folders_entered(script: str) -> list[str]:
+    return [word.rstrip(";") for before, word in pairwise(_words(script)) if before.lstrip("(") == "cd"]
 
 
 class Job:
@@ -80,8 +102,10 @@ def reading(work: Work, name: str, script: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def writing(work: Work, name: str, script: str) -> Iterator[IO[bytes]]:
+def writing(work: Work, name: str, script: str, may_be_empty: bool = False) -> Iterator[IO[bytes]]:
     """The script's standard output is ours, so that it can write to ark:-."""
+    if may_be_empty:  # a pipe of two programs; see may_do_none
+        script += ' || [[ ${PIPESTATUS[*]} == "1 1" ]]'
     with Job(script, work.log / f"{name}.log", stdin=subprocess.PIPE, stdout=None) as job:
         assert job.process.stdin
         try:

@@ -4,9 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
-from ..errors import Error
-from ..files import digest, read_text, require
-from ..stamps import Work
+from ..core.errors import Error
+from ..core.files import digest, read_text, require
+from ..core.step import Work
 from .jobs import run, sh
 
 
@@ -19,8 +19,7 @@ def info(work: Work, model_dir: Path, program: str = "am-info") -> dict[str, int
 
 def is_gmm(model_dir: Path) -> bool:
     require(model_dir, "a Kaldi model directory", "final.mdl")
-    with (model_dir / "final.mdl").open("rb") as file:
-        return b"<DiagGMM>" in file.read()
+    return b"<DiagGMM>" in (model_dir / "final.mdl").read_bytes()
 
 
 def job_files(folder: Path, pattern: str) -> list[Path]:
@@ -66,13 +65,15 @@ def shared_info(work: Work, first: Path, second: Path) -> dict[str, int]:
     return counts
 
 
-def check_same_phones(first: Path, second: Path) -> None:
+def same_phones(first: Path, second: Path) -> bool:
+    """As far as can be told. Disambiguation symbols are left out, as they vary with the lexicon."""
     paths = [folder / "phones.txt" for folder in (first, second)]
-    if all(path.exists() for path in paths):
-        # Disambiguation symbols vary with the lexicon.
-        one, other = (re.sub(r"(?m)^#.*", "", read_text(path)).split() for path in paths)
-        if one != other:
-            raise _mismatch(first, second, "their phones.txt differ")
+    return len({tuple(re.sub(r"(?m)^#.*", "", read_text(path)).split()) for path in paths if path.exists()}) < 2
+
+
+def check_same_phones(first: Path, second: Path) -> None:
+    if not same_phones(first, second):
+        raise _mismatch(first, second, "their phones.txt differ")
 
 
 def check_graph(work: Work, graph: Path, model_dir: Path) -> None:
@@ -91,4 +92,7 @@ def check_graph(work: Work, graph: Path, model_dir: Path) -> None:
 
 def pdf_phones(work: Work, model_dir: Path) -> dict[int, str]:
     listing = run(work, "phones", sh("show-transitions {} {}", model_dir / "phones.txt", model_dir / "final.mdl"))
-    return {int(pdf): phone for phone, pdf in re.findall(r"phone = (\S+) hmm-state = \d+ \S*pdf = (\d+)", listing)}
+    return {
+        int(pdf): re.sub(r"_[BEIS]$", "", phone)
+        for phone, pdf in re.findall(r"phone = (\S+) hmm-state = \d+ \S*pdf = (\d+)", listing)
+    }

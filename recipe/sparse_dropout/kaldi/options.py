@@ -4,31 +4,42 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import Error
-from ..files import read_text
+from ..core.errors import Error
+from ..core.files import read_text
 
 Options = tuple[str, ...]
 
 # Kaldi runs a file name that ends in "|". Options may come from a stranger's model, so none may name a file.
-PLAIN = re.compile(r"--(?!config)[a-z][a-z_-]*(=([\w.+-]+|[\d:]+))?", re.ASCII)
+PLAIN = re.compile(r"--(?!config)[a-z][a-z0-9-]*(=([\w.+-]+|[\d:]+))?", re.ASCII)
 
 
 def checked(options: Iterable[str], source: Path) -> Options:
-    options = tuple(options)
+    options = tuple(re.sub(r"^[^=]+", lambda name: name[0].lower().replace("_", "-"), option) for option in options)
     for option in options:
         if not PLAIN.fullmatch(option):
             raise Error(f"{source}: cannot use {option!r}; write options as --name=value, with a number or a word")
-    return tuple(re.sub(r"^[^=]+", lambda name: name[0].replace("_", "-"), option) for option in options)
+    return options
 
 
 def read_options(path: Path) -> Options:
     """No file means no options."""
-    return checked(re.sub(r"#.*", "", read_text(path)).split(), path) if path.exists() else ()
+    if not path.exists():
+        return ()
+    return checked(re.sub(r"=[ \t]+(?!--)", "=", re.sub(r"#.*", "", read_text(path))).split(), path)
 
 
-def number(options: Options, name: str, default: float) -> float:
-    values = [option.partition("=")[2] for option in options if option.startswith(f"--{name}=")]
-    try:
-        return float(values[-1]) if values else default
-    except ValueError:
-        raise Error(f"--{name}={values[-1]} should be a number") from None
+def values(options: Options, defaults: dict) -> dict:
+    """The value that Kaldi gives to each option of `defaults`, of its default's type."""
+    found = dict(defaults)
+    for option in options:
+        name, _, text = option.removeprefix("--").partition("=")
+        if isinstance(defaults.get(name), bool):
+            found[name] = text.lower() in ("", "true", "t", "1")
+        elif isinstance(defaults.get(name), str):
+            found[name] = text
+        elif name in defaults:
+            try:
+                found[name] = float(text)
+            except ValueError:
+                raise Error(f"{option} should be a number") from None
+    return found

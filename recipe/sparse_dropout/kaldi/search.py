@@ -1,17 +1,22 @@
-"""Kaldi's decoders: best paths, lattices, and word times."""
+"""Kaldi's decoders: best paths and lattices. An utterance that fails is tried again with a wider beam."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from ..config import Decode
-from ..errors import Error
-from ..files import read_table, write_lines
-from ..stamps import Work
-from .jobs import run, run_all, sh
+from ..core.config import Decode
+from ..core.errors import Error
+from ..core.files import read_table, write_lines
+from ..core.step import Work
+from .features import Features
+from .jobs import may_do_none, run, run_all, sh
 from .models import job_files
 
 Hypotheses = dict[str, list[str]]
+Parts = Sequence[Sequence[str]]  # the utterances of each job
+RETRY_WIDENING = 3
+MAX_ACTIVE = 7000
 
 
 @dataclass(frozen=True)
@@ -22,87 +27,131 @@ class Source:
     features: str | None = None
 
 
-def hypotheses(graph: Path, tables: Iterable[Path]) -> Hypotheses:
-    words = {number: word for word, number in read_table(graph / "words.txt").items()}
-    try:
-        return {key: [words[n] for n in line.split()] for path in tables for key, line in read_table(path).items()}
-    except KeyError as error:
-        raise Error(f"{graph / 'words.txt'} lacks word {error} of HCLG.fst; make the graph again") from None
+@dataclass(frozen=True)
+class BestPath:
+    """As Kaldi prints them."""
+
+    word_ids: str
+    transition_ids: str = ""
 
 
-def best_paths(
-    work: Work, graph: Path, model: Path, sources: Iterable[Source], jobs: int, weights: Sequence[float], beam: float
-) -> dict[float, list[Path]]:
-    """One search for each language-model weight. On a phone loop that is far quicker than making lattices.
-
-    Returns each job's table of word ids, for `hypotheses` or `word_times`.
-    """
+def gmm_sources(work: Work, features: Features, parts: Parts) -> Iterator[Source]:
     folder = work.folder()
-    tables = {weight: [folder / f"{weight}.{job}" for job in range(jobs)] for weight in weights}
-
-    def script(job: int, source: Source) -> str:
-        lines, program = [], "decode-faster-mapped"
-        if source.features and len(weights) > 2:  # score every pdf once, for all the searches
-            lines = [source.features + sh(" | gmm-compute-likes {} ark:- ark:{}", model / "final.mdl", source.archive)]
-        elif source.features:
-            lines, program = [source.features + sh(" >{}", source.archive)], "gmm-decode-faster"
-        for weight, words in tables.items():
-            options = [f"--acoustic-scale={1 / weight}", f"--beam={beam}", "--max-active=7000"]
-            files = model / "final.mdl", graph / "HCLG.fst", source.archive, words[job], words[job]
-            lines.append(sh("{} {} {} {} ark:{} ark,t:{} ark:{}.ali", program, options, *files))
-        return "\n".join([*lines, sh("rm {}", source.archive)])
-
-    run_all(work, "decode", (script(*pair) for pair in enumerate(sources)), jobs)
-    return tables
+    return (Source(folder / f"{job}.ark", command) for job, command in enumerate(features.commands(work, parts)))
 
 
-def lattices(
-    work: Work, graph: Path, model: Path, sources: Iterable[Source], parts: Sequence[Sequence[str]], settings: Decode
-) -> set[str]:
-    """Write lat.N.gz, and return the utterances that were decoded."""
-    folder = work.folder()
-    names = "acoustic_scale", "beam", "lattice_beam", "max_active"
-    options = [f"--{name.replace('_', '-')}={getattr(settings, name)}" for name in names] + ["--allow-partial=true"]
+@dataclass(frozen=True)
+class Graph:
+    dir: Path
 
-    def script(job: int, source: Source) -> str:
-        start = f"{source.features} | gmm-latgen-faster" if source.features else "latgen-faster-mapped"
-        table = "-" if source.features else source.archive
-        files = model / "final.mdl", graph / "HCLG.fst", table, folder / str(job), work.out / f"lat.{job}.gz"
-        return start + sh(" {} {} {} ark:{} ark:- ark,t:{} | gzip -n1 >{}; rm -f {}", options, *files, source.archive)
+    @cached_property
+    def words(self) -> dict[str, str]:
+        return {number: word for word, number in read_table(self.dir / "words.txt").items()}
 
-    run_all(work, "decode", (script(*pair) for pair in enumerate(sources, 1)), len(parts))
-    decoded: set[str] = set()
-    for job, part in enumerate(parts, 1):
-        decoded.update(read_table(folder / str(job)))
-        # An empty lattice makes any scoring script count a failed utterance as deletions, and not leave it out.
-        if failed := [key for key in part if key not in decoded]:
-            empty = write_lines(folder / "empty", (f"{key} \n0\n" for key in failed))
-            run(work, "failed", sh("lattice-copy ark:{} ark:- | gzip -n1 >>{}", empty, work.out / f"lat.{job}.gz"))
-    return decoded
+    def spell(self, word_ids: str) -> list[str]:
+        try:
+            return [self.words[number] for number in word_ids.split()]
+        except KeyError as error:
+            raise Error(f"{self.dir / 'words.txt'} lacks word {error} of HCLG.fst; make the graph again") from None
 
 
-def rescore(work: Work, graph: Path, decode_dir: Path, weights: Sequence[float]) -> dict[float, Hypotheses]:
-    """The lattices' best paths at each language-model weight."""
-    folder, files = work.folder(), job_files(decode_dir, "lat.{}.gz")
-    template = "cat {} | gunzip | lattice-best-path --lm-scale={} ark:- ark,t:{}"
-    run_all(work, "best_path", (sh(template, files, w, folder / str(w)) for w in weights), len(weights))
-    return {weight: hypotheses(graph, [folder / str(weight)]) for weight in weights}
+@dataclass(frozen=True)
+class Search:
+    work: Work
+    graph: Path
+    model: Path  # a .mdl file
+    sources: Callable[[Parts], Iterable[Source]]
+
+    def best_paths(
+        self, parts: Parts, weights: Sequence[float], beam: float, frames: bool = False
+    ) -> dict[float, dict[str, BestPath]]:
+        """One search for each language-model weight. On a phone loop that is far quicker than making lattices."""
+        found = self._best_paths(parts, weights, beam, frames, last_try=False)
+        lost = [[key for key in part if any(key not in paths for paths in found.values())] for part in parts]
+        if everyone := sorted(key for part in lost for key in part):
+            failing = [weight for weight in weights if not found[weight].keys() >= set(everyone)]
+            jobs = min(len(everyone), self.work.resources.nj)
+            lost = [everyone[len(everyone) * i // jobs : len(everyone) * (i + 1) // jobs] for i in range(jobs)]
+            for weight, paths in self._best_paths(lost, failing, beam * RETRY_WIDENING, frames, last_try=True).items():
+                found[weight] = paths | found[weight]
+        return found
+
+    def _best_paths(
+        self, parts: Parts, weights: Sequence[float], beam: float, frames: bool, last_try: bool
+    ) -> dict[float, dict[str, BestPath]]:
+        folder = self.work.folder()
+
+        def script(job: int, source: Source) -> str:
+            lines, program = [], "decode-faster-mapped"
+            if source.features and len(weights) > 2:  # score every pdf once, for all the searches
+                lines = [source.features + sh(" | gmm-compute-likes {} ark:- ark:{}", self.model, source.archive)]
+            elif source.features:
+                lines, program = [source.features + sh(" >{}", source.archive)], "gmm-decode-faster"
+            for weight in weights:
+                options = [f"--acoustic-scale={1 / weight}", f"--beam={beam}", f"--max-active={MAX_ACTIVE}"]
+                tables = [f"ark,t:{folder}/{kind}.{weight}.{job}" for kind in ("words", "frames")[: 1 + frames]]
+                files = [self.model, self.graph / "HCLG.fst", f"ark:{source.archive}", *tables]
+                lines.append(may_do_none(sh("{} {} {} {}", program, options, _partial(last_try), files)))
+            return "\n".join([*lines, sh("rm {}", source.archive)])
+
+        name = "retry" if last_try else "decode"
+        run_all(self.work, name, (script(*pair) for pair in enumerate(self.sources(parts))), len(parts))
+        found: dict[float, dict[str, BestPath]] = {weight: {} for weight in weights}
+        for weight, paths in found.items():
+            for job in range(len(parts)):
+                ids = read_table(folder / f"frames.{weight}.{job}") if frames else {}
+                words = read_table(folder / f"words.{weight}.{job}")
+                paths.update((key, BestPath(line, ids.get(key, ""))) for key, line in words.items())
+        return found
+
+    def lattices(self, parts: Parts, settings: Decode) -> list[str]:
+        """Write lat.N.gz and num_jobs, and return the utterances that could not be decoded."""
+        lost = self._lattices(dict(enumerate(parts, 1)), settings, last_try=False)
+        if lost:
+            lost = self._lattices(lost, settings, last_try=True)
+        for job, keys in lost.items():
+            # An empty lattice makes any scoring script count the utterance as deletions, and not leave it out.
+            empty = write_lines(self.work.folder() / "empty", (f"{key} \n0\n" for key in keys))
+            run(self.work, "failed", sh("lattice-copy ark:{} ark:- | gzip -n1 >>{}", empty, self._lattice_file(job)))
+        write_lines(self.work.out / "num_jobs", [len(parts)])
+        return [key for keys in lost.values() for key in keys]
+
+    def _lattice_file(self, job: int) -> Path:
+        return self.work.out / f"lat.{job}.gz"
+
+    def _lattices(self, jobs: dict[int, Sequence[str]], settings: Decode, last_try: bool) -> dict[int, Sequence[str]]:
+        folder, beam = self.work.folder(), settings.beam * (RETRY_WIDENING if last_try else 1)
+        options = [f"--acoustic-scale={settings.acoustic_scale}", f"--beam={beam}", _partial(last_try)]
+        options += [f"--lattice-beam={settings.lattice_beam}", f"--max-active={settings.max_active}"]
+
+        def script(job: int, source: Source) -> str:
+            program = "gmm-latgen-faster" if source.features else "latgen-faster-mapped"
+            files = [self.model, self.graph / "HCLG.fst", f"ark:{source.archive}", "ark:-", f"ark,t:{folder}/{job}"]
+            lines = [source.features + sh(" >{}", source.archive)] if source.features else []
+            search = may_do_none(sh("{} {} {}", program, options, files))
+            lines += [search + sh(" | gzip -n1 >>{}", self._lattice_file(job)), sh("rm {}", source.archive)]
+            return "\n".join(lines)
+
+        scripts = (script(*pair) for pair in zip(jobs, self.sources(list(jobs.values())), strict=True))
+        run_all(self.work, "retry" if last_try else "decode", scripts, len(jobs))
+        lost = {job: sorted(set(keys) - set(read_table(folder / str(job)))) for job, keys in jobs.items()}
+        return {job: keys for job, keys in lost.items() if keys}
 
 
-def word_times(
-    work: Work, graph: Path, model: Path, words: Path, frame_shift: float
-) -> Iterator[tuple[str, float, float, str]]:
-    """Utterance, start, duration and word, from one of the tables of `best_paths`."""
-    if (table := graph / "phones/word_boundary.int").exists():
-        program = "lattice-align-words"
-    elif (table := graph / "phones/align_lexicon.int").exists():
-        program = "lattice-align-words-lexicon"
-    else:
-        raise Error(f"word times need phones/word_boundary.int or phones/align_lexicon.int in {graph}")
-    names = {number: word for word, number in read_table(graph / "words.txt").items()}
-    script = sh("linear-to-nbest ark:{}.ali ark:{} '' '' ark:- | ", words, words)
-    script += sh("{} --output-error-lats=true {} {} ark:- ark:- | ", program, table, model / "final.mdl")
-    script += sh("lattice-1best ark:- ark:- | nbest-to-ctm --frame-shift={} ark:- -", frame_shift)
-    for line in run(work, "ctm", script).splitlines():
-        key, _, start, duration, word = line.split()
-        yield key, float(start), float(duration), names[word]
+def _partial(last_try: bool) -> str:
+    """A path that has not reached the graph's end is accepted only when the wider beam has failed too."""
+    return f"--allow-partial={'true' if last_try else 'false'}"
+
+
+def rescore(work: Work, graph: Path, decode_dir: Path, settings: Sequence[str]) -> dict[str, Hypotheses]:
+    """The lattices' best paths at each setting: "12" is a language-model weight, and "12_0.5" adds a word penalty."""
+    folder, files, speller = work.folder(), job_files(decode_dir, "lat.{}.gz"), Graph(graph)
+
+    def script(setting: str) -> str:
+        weight, _, penalty = setting.partition("_")
+        template = "cat {} | gunzip | lattice-scale --inv-acoustic-scale={} ark:- ark:- | "
+        template += "lattice-add-penalty --word-ins-penalty={} ark:- ark:- | lattice-best-path ark:- ark,t:{}"
+        return sh(template, files, weight, penalty or 0, folder / setting)
+
+    run_all(work, "best_path", map(script, settings), len(settings))
+    return {s: {key: speller.spell(ids) for key, ids in read_table(folder / s).items()} for s in settings}

@@ -1,20 +1,16 @@
-"""Where to compute: the device, and under torchrun the other processes."""
+"""Where to compute, and in what precision."""
 
 import ctypes
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
-import torch.distributed as dist
-from torch import Tensor
 
-from ..errors import Error
-
-T = TypeVar("T")
+from ..core.errors import Error, warn
+from ..core.gpus import Gpu, installed_gpus
 
 
 def _tune_cpu() -> None:
@@ -25,22 +21,72 @@ def _tune_cpu() -> None:
     libc.mallopt(m_mmap_threshold, 2**25)
 
 
+@cache
 def choose_device(name: str) -> torch.device:
+    """The device for --device. `auto` is the GPU with the most free memory, or else the CPU."""
     _tune_cpu()
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise Error(f"--device {name}: PyTorch sees {torch.cuda.device_count()} GPUs here; try --device cpu")
-    torch.cuda.set_device(index)
-    torch.set_float32_matmul_precision("high")
-    return torch.device("cuda", index)
+    if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise Error(f"--device {name} would put every process on one GPU; choose GPUs with CUDA_VISIBLE_DEVICES")
+    try:
+        device = _working_gpu(name.partition(":")[2] or os.environ.get("LOCAL_RANK"))
+    except Error as error:
+        if name != "auto":
+            raise Error(f"--device {name}: {error}; or try --device cpu") from None
+        if installed_gpus():
+            warn(f"using the CPU, because {error}")
+        return torch.device("cpu")
+    torch.cuda.set_device(device)
+    return device
+
+
+def _working_gpu(number: str | None) -> torch.device:
+    gpus, count = installed_gpus(), torch.cuda.device_count() if torch.cuda.is_available() else 0
+    reinstall = "To mend that, run: uv pip install --reinstall-package torch --torch-backend=auto torch"
+    if not count and gpus:
+        build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
+        raise Error(
+            f"this PyTorch is {build}, and cannot use the {gpus[0].name} (driver {gpus[0].driver}). {reinstall}"
+        )
+    if int(number or 0) >= count:
+        raise Error(f"PyTorch sees {count} GPUs here")
+    device = torch.device("cuda", int(number) if number else _freest(count, gpus))
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        remedy = "Free it, or choose another" if "memory" in cause or "busy" in cause else reinstall
+        raise Error(f"PyTorch cannot run on the {torch.cuda.get_device_name(device)} ({cause}). {remedy}") from None
+    return device
+
+
+def _freest(count: int, gpus: list[Gpu]) -> int:
+    # By the driver's figures: asking through PyTorch would take memory on every GPU.
+    free = {gpu.uuid: gpu.free_mib for gpu in gpus}
+    return max(range(count), key=lambda index: free.get(f"GPU-{torch.cuda.get_device_properties(index).uuid}", 0))
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool({"amx_bf16", "avx512_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+
+
+def product_type(precision: str, device: torch.device) -> torch.dtype:
+    """The type of the matrix products, for the `precision` setting."""
+    return torch.bfloat16 if precision == "bf16" or (precision == "auto" and has_bf16(device)) else torch.float32
+
+
+def products_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
 def describe(device: torch.device) -> str:
-    return (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"the CPU (threads: {torch.get_num_threads()})"
-    )
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"the CPU (threads: {torch.get_num_threads()})"
 
 
 def memory(device: torch.device) -> int:
@@ -58,39 +104,3 @@ def enough_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise Error("the GPU is out of memory; free it, or lower data.memory_gib or network.hidden_units") from None
-
-
-@contextmanager
-def team(device: torch.device) -> Iterator[None]:
-    """Join torchrun's processes."""
-    # The others wait while the first realigns or writes, which takes long on a large corpus.
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12))
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
-
-
-def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
-
-
-def team_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
-
-
-def from_first(compute: Callable[[], T]) -> T:
-    """Run in the first process only, and give all of them the result."""
-    box: list[Any] = [compute() if rank() == 0 else None]
-    if team_size() > 1:
-        dist.broadcast_object_list(box)
-    return box[0]
-
-
-def average(tensors: Sequence[Tensor]) -> None:
-    """In place. torch's PeriodicModelAverager rebinds parameters, which would detach them from a CUDA graph."""
-    if team_size() > 1:
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        dist.all_reduce(flat)
-        for tensor, part in zip(tensors, (flat / team_size()).split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view(tensor.shape))

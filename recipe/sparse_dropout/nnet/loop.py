@@ -1,40 +1,41 @@
-"""The one training loop: RBMs and fine-tuning, plain and fused, one process or several."""
+"""The one training loop: for RBMs and for every kind of network, in one process or several."""
 
-import json
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..errors import Error, warn
-from ..files import FORMAT_VERSION, replacing
-from ..progress import progress, say
-from .devices import average, from_first, rank, team_size
-from .frames import Chunk, Frames
-from .plain import TrainStep, block_steps
+from ..core.errors import Error, warn
+from ..core.progress import progress, say
+from .board import epoch_log
+from .checkpoint import Checkpoint, Record
+from .frames import FrameBuffer, Frames
+from .parallel import average, on_rank0, rank, world_size
+from .updater import Method, Updater, block_steps
 
 BLOCKS_PER_CHECK = 16  # reading the loss makes the host wait for the GPU
 MAX_RETRIES = 4
+# A small checkpoint is written after every epoch. A large one goes by the clock, as a GPU's epochs take seconds.
+SMALL_CHECKPOINT_BYTES, SECONDS_BETWEEN_CHECKPOINTS = 2**24, 60
 
-Record = dict[str, float]
 
-
-class Course(Protocol):
+class Task(Protocol):
     """What differs between pretraining and fine-tuning."""
 
     name: str
+    module: Any
     epochs: int
-    batch_size: int
-    step: TrainStep
+    example_frames: int  # 1 to train on shuffled frames, and more to train on stretches of them
+    method: Method
+    updater: Updater
 
-    def inputs(self, chunk: Chunk, frames: Tensor) -> Tensor: ...
+    def examples(self, buffer: FrameBuffer, starts: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The inputs and labels of the examples that start at these frames."""
 
     def schedule(self, history: list[Record], position: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Learning rates and momenta, for steps that end at each `position`, counted in epochs of `steps`."""
@@ -49,126 +50,119 @@ class Diverged(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """All that the next epoch depends on. Its random numbers come from the seed and its number."""
-
-    tensors: list[Tensor]
-    history: list[Record] = field(default_factory=list)
-    retries: int = 0
-
-    def save(self, path: Path) -> None:
-        state = json.dumps({"version": FORMAT_VERSION, "history": self.history, "retries": self.retries})
-        try:
-            # save_file lets go of the GIL, where save would stall the thread that feeds the GPU.
-            with replacing(path) as partial:
-                safetensors.torch.save_file({str(i): t for i, t in enumerate(self.tensors)}, partial, {"state": state})
-        except safetensors.SafetensorError as error:
-            raise Error(f"cannot write {path}: {error}") from None
-
-    @classmethod
-    def load(cls, path: Path) -> "Checkpoint | None":
-        if not path.exists():
-            return None
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                state = json.loads(file.metadata()["state"])
-                tensors = [file.get_tensor(str(i)).clone() for i in range(len(file.keys()))]
-        except safetensors.SafetensorError:
-            raise Error(f"{path} is damaged; delete it to train from the start") from None
-        return cls(tensors, state["history"], state["retries"])
-
-
-def train(course: Course, frames: Frames, seed: list[int], path: Path, until: int | None = None) -> list[Record]:
+@torch.no_grad()
+def train(
+    task: Task, frames: Frames, seed: list[int], path: Path, until: int | None = None, board: Path | None = None
+) -> list[Record]:
     """Train from the checkpoint at `path`, if any, to the end of epoch `until`. Returns a record of each epoch."""
-    live = [tensor for parameter in course.step.parameters for tensor in parameter.tensors()]
+    live, last_epoch = task.updater.state(), until or task.epochs
 
-    def snapshot() -> list[Tensor]:
-        return [tensor.to("cpu", copy=True).contiguous() for tensor in live]
-
-    def restore() -> None:
-        for tensor, kept in zip(live, good.tensors, strict=True):
+    def restore(checkpoint: Checkpoint) -> None:
+        for tensor, kept in zip(live, checkpoint.tensors, strict=True):
             tensor.copy_(kept)
 
-    good = from_first(lambda: Checkpoint.load(path)) or Checkpoint(snapshot())
-    restore()
-    saving: Future[Any] | None = None
-    total, done = course.epochs * frames.count, len(good.history) * frames.count
-    with ThreadPoolExecutor(1) as writer, progress(course.name, total, done) as report, torch.no_grad():
-        while len(good.history) < (until or course.epochs):
+    good = on_rank0(lambda: Checkpoint.load(path)) or Checkpoint([tensor.clone() for tensor in live])
+    restore(good)
+    if len(good.history) < last_epoch and rank() == 0:
+        precision = "fp32" if task.method.dtype == torch.float32 else "bf16"
+        say(f"  {task.name} trains with {task.updater.name}, in {precision}")
+    saved_at = time.monotonic()
+    with (
+        progress(task.name, task.epochs * frames.count, len(good.history) * frames.count) as report,
+        epoch_log(board if rank() == 0 else None, len(good.history)) as log,
+    ):
+        while len(good.history) < last_epoch:
             start = time.monotonic()
             try:
-                record = _epoch(course, frames, seed, good, report)
+                record = _epoch(task, frames, seed, good, report)
                 average(live)
-                record |= from_first(course.evaluate)
-                # The training loss cannot show what the last few steps did.
-                if any(record["accuracy"] < old["accuracy"] / 2 for old in good.history if "accuracy" in old):
-                    raise Diverged("lost half its held-out accuracy")
+                record |= _evaluate(task, good.history)
+                record["seconds"] = time.monotonic() - start
+                good = Checkpoint([tensor.clone() for tensor in live], [*good.history, record], good.retries)
             except Diverged as fault:
-                where = f"{course.name} {fault} in epoch {len(good.history) + 1}"
-                if good.retries == MAX_RETRIES:
-                    remedy = "Lower the learning rate; with very little data, add epochs of pretraining and fine-tuning"
-                    raise Error(f"{where}, even at 1/{2**MAX_RETRIES} of its learning rate. {remedy}") from None
-                warn(f"{where}; repeating the epoch at half the learning rate")
-                good = replace(good, retries=good.retries + 1)
-                restore()
+                good = _with_half_the_rate(task, good, fault)
+                restore(good)
                 continue
-            tensors = snapshot()
-            record["seconds"] = time.monotonic() - start
-            good = Checkpoint(tensors, [*good.history, record], good.retries)
+            except KeyboardInterrupt:
+                if good.history and rank() == 0:
+                    good.save(path)
+                raise
+            overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
+            if rank() == 0 and (overdue or good.bytes < SMALL_CHECKPOINT_BYTES or len(good.history) == last_epoch):
+                good.save(path)
+                saved_at = time.monotonic()
+            record["seconds"] = time.monotonic() - start  # again, so that the speed includes the checkpoint
             if rank() == 0:
-                if saving:
-                    saving.result()
-                saving = writer.submit(good.save, path)  # the disk must not hold up the next epoch
-                _announce(course, good.history)
-        if saving:
-            saving.result()
+                _announce(task, good.history)
+                log(good.history)
     return good.history
 
 
-def _epoch(course: Course, frames: Frames, seed: list[int], good: Checkpoint, report: Callable[[int], None]) -> Record:
-    epoch, batch, device = len(good.history), course.batch_size, frames.device
+def _evaluate(task: Task, history: list[Record]) -> Record:
+    record = on_rank0(task.evaluate)
+    # The training loss cannot show what the last few steps did.
+    if any(record["accuracy"] < old["accuracy"] / 2 for old in history if "accuracy" in old):
+        raise Diverged("lost half its held-out accuracy")
+    return record
+
+
+def _with_half_the_rate(task: Task, good: Checkpoint, fault: Diverged) -> Checkpoint:
+    where = f"{task.name} {fault} in epoch {len(good.history) + 1}"
+    if good.retries == MAX_RETRIES:
+        remedy = "Lower the learning rate; with very little data, add epochs of pretraining and fine-tuning"
+        raise Error(f"{where}, even at 1/{2**MAX_RETRIES} of its learning rate. {remedy}") from None
+    warn(f"{where}; repeating the epoch at half the learning rate")
+    return replace(good, retries=good.retries + 1)
+
+
+def _epoch(task: Task, frames: Frames, seed: list[int], good: Checkpoint, report: Callable[[int], None]) -> Record:
+    epoch, device = len(good.history), frames.device
+    batch, batch_frames = task.method.batch, task.method.batch * task.example_frames
     shuffle = np.random.default_rng([*seed, epoch])
     plan = frames.plan(shuffle)
     # Each process takes the same number of whole batches; the few frames left over differ from epoch to epoch.
-    counts = [sum(frames.lengths(keys)) // (batch * team_size()) for keys in plan]
+    counts = [sum(frames.lengths(keys)) // (batch_frames * world_size()) for keys in plan]
     steps, earlier = sum(counts), int(sum(record["steps"] for record in good.history))
     if not steps:
-        raise Error(f"a batch of {batch} is more frames than there are; lower batch_size or raise data.memory_gib")
+        raise Error(
+            f"a batch of {batch_frames} is more frames than there are; lower batch_size or raise data.memory_gib"
+        )
     numbers = np.arange(1, steps + 1)
-    rates, momenta = course.schedule(good.history, epoch + numbers / steps, steps)
+    rates, momenta = task.schedule(good.history, epoch + numbers / steps, steps)
     rates = rates / 2**good.retries
     schedule = torch.tensor(np.stack([rates, momenta, earlier + numbers], 1), dtype=torch.float32, device=device)
 
     done, checked, blocks, total = 0, 0, 0, 0.0
     recent = torch.zeros(1, device=device)
-    for chunk, count in zip(frames.chunks(plan), counts, strict=True):
+    for buffer, count in zip(frames.buffers(plan), counts, strict=True):
         order_seed = int(shuffle.integers(2**31))
-        torch.manual_seed(order_seed)
-        order = torch.randperm(len(chunk), device=device)[rank() :: team_size()][: count * batch]
+        torch.manual_seed(order_seed)  # the processes share one order, and each takes its part of it
+        order = torch.randperm(len(buffer) // task.example_frames, device=device) * task.example_frames
+        order = order[rank() :: world_size()][: count * batch]
         torch.manual_seed(order_seed + 1 + rank())
-        for index in order.split(block_steps(batch) * batch) if count else ():
-            size = len(index) // batch
-            labels = None if chunk.labels is None else chunk.labels[index].view(size, batch)
-            inputs = course.inputs(chunk, index).view(size, batch, -1)
-            recent += course.step(inputs, labels, schedule[done : done + size])
-            average([parameter.value for parameter in course.step.parameters])
+        for starts in order.split(block_steps(batch_frames) * batch) if count else ():
+            size = len(starts) // batch
+            inputs, labels = task.examples(buffer, starts)
+            labels = None if labels is None else labels.unflatten(0, (size, batch))
+            recent += task.updater(inputs.unflatten(0, (size, batch)), labels, schedule[done : done + size])
+            average(list(task.module.parameters()))
             done, blocks = done + size, blocks + 1
             report(epoch * frames.count + frames.count * done // steps)
             if done == steps or (blocks % BLOCKS_PER_CHECK == 0 and steps - done > size):
                 average([recent])
-                loss, final = recent.item(), done == steps and epoch + 1 == course.epochs
-                if fault := course.fault(loss / ((done - checked) * batch), good.history, earlier + done, final):
+                loss, final = recent.item(), done == steps and epoch + 1 == task.epochs
+                if fault := task.fault(loss / ((done - checked) * batch_frames), good.history, earlier + done, final):
                     raise Diverged(fault)
                 total, checked = total + loss, done
                 recent.zero_()
-    if not all(parameter.value.isfinite().all() for parameter in course.step.parameters):
+    if not all(parameter.isfinite().all() for parameter in task.module.parameters()):
         raise Diverged("blew up")
-    return {"steps": steps, "frames": steps * batch * team_size(), "rate": rates[-1], "loss": total / (steps * batch)}
+    seen = steps * batch_frames
+    return {"steps": steps, "frames": seen * world_size(), "rate": rates[-1], "loss": total / seen}
 
 
-def _announce(course: Course, history: list[Record]) -> None:
+def _announce(task: Task, history: list[Record]) -> None:
     record = history[-1]
     held_out = f", held-out accuracy {record['accuracy']:.2f}%" if "accuracy" in record else ""
     speed = f"{record['frames'] / record['seconds']:,.0f} frames/s"
-    say(f"  {course.name}, epoch {len(history)}/{course.epochs}: loss {record['loss']:.3f}{held_out}, {speed}")
+    say(f"  {task.name}, epoch {len(history)}/{task.epochs}: loss {record['loss']:.3f}{held_out}, {speed}")

@@ -1,5 +1,6 @@
 """Model directories: weights in model.safetensors, everything else in model.json. Loading runs nothing from them."""
 
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -7,13 +8,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..description import WEIGHTS, Description
-from ..errors import Error
+from ..core.code import Code, blaming
+from ..core.errors import Error
+from .info import INFO, WEIGHTS, ModelInfo
 from .network import Network
+
+Name = str | PathLike[str]
 
 
 def save_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}))
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    separate = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(separate))
 
 
 def load_tensors(folder: Path) -> dict[str, Tensor]:
@@ -23,19 +29,29 @@ def load_tensors(folder: Path) -> dict[str, Tensor]:
         raise Error(f"{folder / WEIGHTS} is damaged ({error}); copy or train it again") from None
 
 
-def load_model(folder: str | PathLike[str], device: str | torch.device = "cpu") -> Network:
-    """A trained network, ready to evaluate."""
-    folder = Path(folder)
-    description = Description.read(folder, "network")
-    tensors = load_tensors(folder)
-    misfit = Error(f"{folder}: {WEIGHTS} does not fit model.json; copy or train the model again")
-    shape, dim, pdfs = description.config.network, description.dim, description.pdfs
-    if shape.weights(dim, pdfs) > sum(tensor.numel() for tensor in tensors.values()):  # before allocating that much
+def read_code(code: Name | Sequence[Name] | None) -> list[Code]:
+    names = [code] if isinstance(code, str | PathLike) else code or []
+    return [Code.read(Path(name)) for name in names]
+
+
+def load_model(folder: Name, device: str | torch.device = "cpu", code: Name | Sequence[Name] | None = None) -> Network:
+    """A trained network, ready to evaluate in fp32. `code` names the file of any rule or network of your own."""
+    return load_network(Path(folder), read_code(code)).to(device)
+
+
+def load_network(folder: Path, named: Iterable[Code]) -> Network:
+    info = ModelInfo.read(folder)
+    code = info.own_code(folder, named)
+    # Format version 1 had no "encoder." before its layers.
+    tensors = {f"encoder.{name}" if name.startswith("layers.") else name: t for name, t in load_tensors(folder).items()}
+    misfit = Error(f"{folder}: {WEIGHTS} does not fit {INFO}; copy or train the model again")
+    shape, stored = info.config.network, sum(tensor.numel() for tensor in tensors.values())
+    if shape.kind == "mlp" and shape.weights(info.dim, info.pdfs) > stored:  # before allocating that much
         raise misfit
+    with torch.random.fork_rng([]), blaming(code.values()):  # loading must not move the caller's random numbers
+        network = Network(info.config, info.dim, info.pdfs, code)
     try:
-        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
-            network = Network(shape, description.config.dropout, dim, pdfs)
         network.load_state_dict(tensors)
     except RuntimeError:
         raise misfit from None
-    return network.requires_grad_(False).eval().to(device)
+    return network.requires_grad_(False).eval()

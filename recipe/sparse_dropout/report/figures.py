@@ -38,11 +38,12 @@ def _svg(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def rule(gamma: float) -> bytes:
+def rule(gammas: Sequence[float]) -> bytes:
     figure, axes = _figure(4.2, 2.8)
     y = np.linspace(0, 1, 101)
     axes.plot(y, y * (1 - y), label="ρ = y(1 − y)")
-    axes.plot(y, gamma * y * (1 - y), color=COLOURS[3], label=f"p = {gamma:g} ρ")
+    for gamma in sorted(set(gammas)):
+        axes.plot(y, gamma * y * (1 - y), label=f"p = {gamma:g} ρ")
     axes.set(xlabel="Unit output y", ylabel="ρ, and drop probability p", xlim=(0, 1), ylim=(0, None))
     axes.legend(loc="lower center")
     return _svg(figure)
@@ -54,7 +55,7 @@ def hidden_outputs(histograms: Mapping[str, Sequence[float]], unbounded: bool) -
     for i, (label, shares) in enumerate(histograms.items()):
         left = np.arange(10) / 10 + 0.01 + i * width
         axes.bar(left, 100 * np.array(shares), width, align="edge", label=label, color=COLOURS[i % len(COLOURS)])
-    xlabel = "Hidden unit output" + " (the last bin includes all above 1)" * unbounded
+    xlabel = "Hidden unit output" + (" (the last bin includes all above 1)" if unbounded else "")
     axes.set(xlabel=xlabel, ylabel="Share of outputs (%)", xticks=np.arange(11) / 10, xlim=(0, 1))
     axes.legend()
     return _svg(figure)
@@ -86,7 +87,7 @@ def learning_curves(histories: Mapping[str, Sequence[Sequence[Mapping[str, float
     return _svg(figure)
 
 
-def sweep(key: str, rates: Mapping[float, Sequence[float]], chosen: float) -> bytes:
+def sweep(key: str, rates: Mapping[Any, Sequence[float]], chosen: Any) -> bytes:
     figure, axes = _figure(4.2, 2.8)
     axes.plot(list(rates), [np.mean(seeds) for seeds in rates.values()], color=COLOURS[3], marker="o")
     for value, seeds in rates.items():

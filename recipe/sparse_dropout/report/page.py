@@ -4,50 +4,62 @@ import base64
 import json
 import platform
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import dataclass
 from importlib import metadata
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import jinja2
 import numpy as np
 
 from .. import __version__
-from ..config import Config, flatten
-from ..files import read_json
-from ..hybrid import Hybrid
-from ..kaldi import align, models
-from ..kaldi.jobs import run
-from ..scoring import GAP
-from ..stamps import Work
-from ..training import HISTORY
-from . import figures
+from ..core.config import Config, per_layer, shown
+from ..core.files import read_json
+from ..nnet.info import HISTORY
+from . import figures, paper
 from .results import Results
+from .scoring import GAP
 
 CONFUSIONS = 10
 EXAMPLE_FRAMES = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """About the run."""
+
+    title: str
+    command: str
+    corpus: str
+    units: str
+    times: dict[str, str]  # by stage
+    kaldi: str  # its version
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """One utterance through one network."""
+
+    system: str
+    utterance: str
+    posteriors: np.ndarray  # (frames, pdfs)
+    labels: np.ndarray  # the aligned pdf of each frame
+    phones: dict[int, str]  # of each pdf
 
 
 def _image(svg: bytes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
-def _example(work: Work, results: Results, name: str, ali_dir: Path) -> dict[str, str]:
-    """The first aligned dev utterance: not one picked for looking good."""
-    model, labels = Hybrid(results.runs[name][0].dir), dict(align.read_pdfs(work, ali_dir))
-    outputs = model.outputs(work, model.features(results.data["dev"].path, None), posteriors=True)
-    key, matrix = next(pair for pair in outputs if pair[0] in labels)
-    phones = models.pdf_phones(work, ali_dir)
+def _posteriorgram(example: Example) -> bytes:
     posteriors: dict[str, np.ndarray] = {}
-    for pdf, phone in phones.items():
-        posteriors[phone] = posteriors.get(phone, 0) + matrix[:EXAMPLE_FRAMES, pdf]
+    for pdf, phone in example.phones.items():
+        posteriors[phone] = posteriors.get(phone, 0) + example.posteriors[:EXAMPLE_FRAMES, pdf]
     segments, start = [], 0
-    for phone, frames in groupby(phones[pdf] for pdf in labels[key][:EXAMPLE_FRAMES]):
+    for phone, frames in groupby(example.phones[pdf] for pdf in example.labels[:EXAMPLE_FRAMES]):
         segments.append((phone, start, start := start + len(list(frames))))
-    return {"utterance": key, "image": _image(figures.posteriorgram(posteriors, segments))}
+    return figures.posteriorgram(posteriors, segments)
 
 
 def _stopping_row(seeds: list[list[dict[str, float]]]) -> list[str]:
@@ -58,9 +70,9 @@ def _stopping_row(seeds: list[list[dict[str, float]]]) -> list[str]:
     return [*best, f"{accuracy[-1]:.2f}", f"{loss[-1] - loss.min():.3f}"]
 
 
-def _confusions(results: Results, name: str) -> dict[str, list[tuple[str, float]]]:
+def _confusions(results: Results, name: str, test: str) -> dict[str, list[tuple[str, float]]]:
     """By kind, each as a count per seed."""
-    total = sum((each.score("test").confusions() for each in results.runs[name]), Counter())
+    total = sum((each.score(test).confusions() for each in results.runs[name]), Counter())
     kinds: dict[str, list[tuple[str, float]]] = {"Substituted": [], "Deleted": [], "Inserted": []}
     for (said, heard), count in total.most_common():
         kind = "Inserted" if said == GAP else "Deleted" if heard == GAP else "Substituted"
@@ -68,30 +80,35 @@ def _confusions(results: Results, name: str) -> dict[str, list[tuple[str, float]
     return {kind: rows[:CONFUSIONS] for kind, rows in kinds.items()}
 
 
-def _versions(work: Work) -> dict[str, str]:
-    banner = run(work, "version", "copy-int-vector ark:/dev/null ark:/dev/null 2>&1 || true")
-    packages = {name: metadata.version(name) for name in ("torch", "numpy", "kaldiio", "lhotse")}
-    kaldi = banner.partition("[")[2].partition("]")[0] or "unknown"
+def _versions(kaldi: str) -> dict[str, str]:
+    packages = {name: metadata.version(name) for name in ("torch", "numpy", "kaldiio")}
     return {"sparse-dropout": __version__, "Python": platform.python_version(), "Kaldi": kaldi, **packages}
 
 
-def render(work: Work, results: Results, config: Config, ali_dev: Path, facts: Mapping[str, Any]) -> str:
-    """`facts` are the recipe's own: the title, the paper's table, the stages' times and the command."""
-    saved = {results.label(n): [read_json(each.dir / HISTORY) for each in results.runs[n]] for n in results.networks}
+def render(results: Results, config: Config, facts: Facts, example: Example | None) -> str:
+    saved = {
+        results.label(name): [
+            read_json(run.entry.model / HISTORY, "history", epochs=list) for run in results.runs[name]
+        ]
+        for name in results.networks
+    }
     epochs = {label: [seed["epochs"] for seed in seeds] for label, seeds in saved.items()}
-    hidden = {label: [seed["hidden"] for seed in seeds] for label, seeds in saved.items()}
+    hidden = {label: [seed["hidden"] for seed in seeds] for label, seeds in saved.items() if seeds[0]["hidden"]}
     histograms = {label: np.mean([seed["histogram"] for seed in seeds], 0).tolist() for label, seeds in hidden.items()}
-    best, sweep = results.best_on_dev(results.networks), results.sweep
+    best, relu = results.best_on_dev(results.networks), config.network.activation == "relu"
     with figures.style():
-        images = {
-            "rule": figures.rule(config.dropout.gamma),
-            "hidden": figures.hidden_outputs(histograms, unbounded=config.network.activation == "relu"),
-            "curves": figures.learning_curves(epochs),
-        }
-        if sweep:
-            rates = {value: results.rates(name, "dev") for value, name in sweep.names.items()}
-            images["sweep"] = figures.sweep(sweep.key, rates, results.sweep_choice())
-        example = _example(work, results, best, ali_dev)
+        images = {"rule": figures.rule(per_layer(config.dropout.gamma, 1)), "curves": figures.learning_curves(epochs)}
+        if histograms:
+            images["hidden"] = figures.hidden_outputs(histograms, unbounded=relu)
+        if results.swept and results.dev:
+            rates = {value: results.rates(name, results.dev) for name, value in results.swept.items()}
+            chosen = results.sweep_choice()
+            if not all(type(value) in (int, float) for value in rates):
+                rates, chosen = {shown(value): seeds for value, seeds in rates.items()}, shown(chosen)
+            images["sweep"] = figures.sweep(str(results.sweep_key), dict(sorted(rates.items())), chosen)
+        if example:
+            images["example"] = _posteriorgram(example)
+    comparable, caveat = paper.caveat(facts.corpus, config)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         results=results,
@@ -103,11 +120,15 @@ def render(work: Work, results: Results, config: Config, ali_dev: Path, facts: M
         ],
         stopping=[[label, *_stopping_row(seeds)] for label, seeds in epochs.items()],
         best=results.label(best),
-        confusions=_confusions(results, best),
+        confusions=_confusions(results, best, results.test) if results.test and results.counts_agree else {},
         example=example,
-        relu=config.network.activation == "relu",
+        relu=relu,
         devices=sorted({seed["device"] for seeds in saved.values() for seed in seeds}),
-        versions=_versions(work),
-        settings="\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(asdict(config))),
-        **facts,
+        versions=_versions(facts.kaldi),
+        settings="\n".join(f"{key} = {json.dumps(value)}" for key, value in config.flat().items()),
+        paper=paper.TABLE_1 if facts.units == "phones" and paper.TABLE_1.keys() & results.networks else {},
+        paper_moments=paper.MOMENTS,
+        comparable=comparable,
+        caveat=caveat,
+        **vars(facts),
     )

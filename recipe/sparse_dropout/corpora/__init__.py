@@ -1,0 +1,1 @@
+"""Each kind of corpus, turned into data/{train,dev,test,lang}."""

@@ -1,0 +1,1 @@
+"""The plan that chains the steps, for run.sh and the drop-in alike."""

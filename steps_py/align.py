@@ -1,0 +1,4 @@
+#!/usr/bin/env python3
+from sparse_dropout.commands import run_script
+
+run_script("align", __file__)
