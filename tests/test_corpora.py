@@ -72,7 +72,7 @@ def test_the_language_model_has_no_word_that_only_dev_or_test_has(words):
 def test_a_folder_needs_no_config(words, tmp_path):
     arguments = ["--corpus", str(words / "corpus"), "--work", str(tmp_path), "--device", "cpu"]
     config = parse(Invocation(arguments, "run", ROOT / "conf")).experiment.config
-    assert (config.gmm.system, config.network.hidden_units) == ("sat", 512)
+    assert (config.gmm.system, config.network.kind) == ("sat", "tdnn")
     later = parse(Invocation(["--work", str(words / "work"), "--stage", "3", "--device", "cpu"], "run", ROOT / "conf"))
     assert later.experiment.config == config
 
@@ -204,6 +204,7 @@ def test_speechocean762_as_published_gives_the_setups_utterances_and_labels(spee
         ("a\u00a0b 3.5 x-ray", "a b 3.5 x-ray"),
         (unicodedata.normalize("NFD", "Wó twεrε Éléngé"), "wó twεrε éléngé"),
         ("¿Qué? Привет, мир! नमस्ते।", "qué привет мир नमस्ते"),
+        ("fix it 👩\u200d🔧", "fix it"),
         ("你好，世界", "你 好 世 界"),
     ],
 )
@@ -226,7 +227,7 @@ def test_a_lexicon_decides_what_is_a_word_and_without_one_letters_are_the_units(
 @pytest.mark.parametrize(
     ("text", "second"),
     [
-        ("read r iy d\nread r eh d\n", 1),
+        ("read\u00a0r iy d\nread r eh d\n", 1),
         ("\ufeff;;; CMUdict\r\nREAD  r iy d\r\nREAD(1)  r eh d # past\r\n", 1),
         ("read 1 r iy d\nread 0.5 r eh d\n", 0.5),
         ("read\t0.99\t0.14\t1.0\t1.0\tr iy d\nread\t0.5\t0.1\t1.2\t0.9\tr eh d\n", 0.5),

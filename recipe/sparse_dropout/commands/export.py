@@ -14,7 +14,11 @@ def main(invocation: Invocation) -> None:
     args = parser.parse_args(invocation.arguments)
     Export(dir=args.nnet3_dir, model=args.model_dir).run(Resources())
     if (online := args.nnet3_dir / ONLINE).exists():
-        words = ["steps/online/nnet3/prepare_online_decoding.sh", "--online-cmvn-config", online / "conf/online_cmvn.conf"]
+        words = [
+            "steps/online/nnet3/prepare_online_decoding.sh",
+            "--online-cmvn-config",
+            online / "conf/online_cmvn.conf",
+        ]
         if front_end := FrontEnd.recorded_in(online):
             kind = front_end.kind
             words += ["--feature-type", kind, f"--{kind}-config", online / f"conf/{kind}.conf"]

@@ -8,22 +8,7 @@ from pathlib import Path
 from ..core.errors import Error
 from .record import SETS
 
-AUDIO = {
-    ".wav",
-    ".flac",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp3",
-    ".aif",
-    ".aiff",
-    ".aifc",
-    ".sph",
-    ".au",
-    ".caf",
-    ".w64",
-    ".rf64",
-}
+AUDIO = set(".wav .flac .ogg .oga .opus .mp3 .aif .aiff .aifc .sph .au .caf .w64 .rf64".split())  # noqa: SIM905
 TIMIT_SPEAKER = re.compile(r"(dr\d-)?([fm][a-z]{3}\d)")
 MANIFEST = re.compile(r".*(recordings|supervisions|cuts).*\.jsonl?(\.gz)?")
 

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from ..core.errors import Error
-from ..core.files import fields
 from ..kaldi.word_lang import NOISE, SILENCE, Lexicon
 from .text import NOT_SPOKEN, spelling
 from .utterances import Skips
@@ -17,7 +16,7 @@ RESERVED = re.compile(r"<eps>|#\d+")
 def read_lexicon(path: Path, skips: Skips) -> Lexicon:
     # CMUdict has a few lines in Latin-1. They are skipped like any other bad line.
     lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    rows = {number: fields(re.sub(r"\s#(\s.*|$)", "", line)) for number, line in enumerate(lines, 1)}
+    rows = {number: re.sub(r"\s#(\s.*|$)", "", line).split() for number, line in enumerate(lines, 1)}
     rows = {
         number: row for number, row in rows.items() if row and not row[0].startswith(";;") and row[0] not in ("#", "##")
     }

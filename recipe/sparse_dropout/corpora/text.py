@@ -43,7 +43,7 @@ def words_of(text: str, known: Container[str] = ()) -> list[str]:
 
 def _within(piece: str, known: Container[str]) -> list[str]:
     bare = piece.strip("'-")
-    if not bare:
+    if not bare.strip("\u200c\u200d\ufe0f"):  # what is left of an emoji
         return []
     if found := next((form for form in (piece, bare) if form in known), None):
         return [found]
