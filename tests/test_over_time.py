@@ -58,8 +58,9 @@ def test_it_learns_with_streaming_and_resumes_exactly(smoke, setup, monkeypatch,
     assert model.hidden(audio, layer=0).shape == model.hidden(audio).shape == (len(model.features(audio)), 48)
 
 
-def test_the_papers_optimiser_trains_a_tdnn_too(setup):
-    finetuning(setup, overrides=["network.kind=tdnn", "finetune.max_epochs=3"]).run(CPU)
+@pytest.mark.parametrize(("kind", "precision"), [("tdnn", "fp32"), ("lstm", "bf16")])
+def test_the_papers_optimiser_trains_them_too(setup, kind, precision):
+    finetuning(setup, overrides=[f"network.kind={kind}", f"precision={precision}", "finetune.max_epochs=3"]).run(CPU)
     assert history(setup / "exp/net")[-1]["accuracy"] > 10
 
 

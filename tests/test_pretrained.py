@@ -34,9 +34,9 @@ def tiny(folder, kind="Wav2Vec2", seed=0, **more):
     return model
 
 
-def encode(folder, samples, rate=16000, layers=(1, 2)):
-    encoder = pretrained.FrozenEncoder(find_encoder(str(folder)), layers, torch.device("cpu"))
-    return encoder(samples, rate, 16000, torch.float32)
+def encode(folder, samples, rate=16000, dtype=torch.float32):
+    encoder = pretrained.FrozenEncoder(find_encoder(str(folder)), (1, 2), torch.device("cpu"))
+    return encoder(samples, rate, 16000, dtype)
 
 
 @pytest.mark.parametrize("kind", ["Wav2Vec2", "Hubert", "WavLM"])
@@ -47,6 +47,8 @@ def test_features_are_the_mean_of_the_whole_models_hidden_layers(smoke, tmp_path
     with torch.no_grad():
         layers = model(audio.input_values, output_hidden_states=True).hidden_states
     assert np.abs(encode(tmp_path, samples) - (layers[1] + layers[2])[0].numpy() / 2).max() < 0.01
+    exact, rounded = (encode(tmp_path, samples[:4000], dtype=dtype) for dtype in (torch.float32, torch.bfloat16))
+    assert 0 < np.abs(exact - rounded).mean() < 0.05
 
 
 def test_long_audio_goes_in_windows_and_other_rates_are_converted(smoke, tmp_path, monkeypatch):

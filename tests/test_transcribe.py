@@ -108,6 +108,7 @@ def test_a_sat_model_adapts_to_a_new_speaker(words, tmp_path):
     parts = [soundfile.read(words / "corpus" / f"{key.replace('-', '/')}.wav", dtype="int16")[0] for key in keys]
     model = Recognizer(words / "work/exp/dropout0.2", lm_weight=10)
     found = model.transcribe(np.concatenate(parts), 16000).text.split()
+    assert "dark suit" in model.transcribe(parts[0], 16000).text, "too short to adapt to"
     decoded = read_transcripts(words / "work/exp/dropout0.2/decode_test/hyp.txt")
     reference = [word for key in keys for word in said[key]]
     assert distance(reference, found) < min(

@@ -1,5 +1,6 @@
 """Speaker adaptation: one fMLLR transform for each speaker."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from ..core.files import read_table, read_text, write_lines, write_table
 from ..core.step import Work
 from . import align
 from .data import shards, write_speakers
-from .features import Features
+from .features import Features, frame_counts
 from .jobs import may_do_none, run, run_all, sh
 from .search import Search, gmm_sources
 
@@ -17,6 +18,7 @@ from .search import Search, gmm_sources
 LM_WEIGHT, BEAM = 10.0, 8.0
 UTTERANCES_PER_JOB = 50
 SILENCE_WEIGHT = 0.01
+FEWEST_FRAMES = 500  # Kaldi estimates nothing from fewer, so such a speaker need not be decoded
 
 
 def unadapted(features: Features) -> Features:
@@ -61,7 +63,12 @@ def estimate(
 
 def adapt_to_own_output(work: Work, features: Features, gmm: Path, graph: Path) -> Features:
     """With no transcripts: decode and adapt, then once more with the adapted features."""
-    features, parts = unadapted(features), shards(list(features.data.utt2spk), UTTERANCES_PER_JOB)
+    features, utt2spk, frames = unadapted(features), features.data.utt2spk, Counter[str]()
+    for key, count in frame_counts(work, features.data.feats).items():
+        frames[utt2spk[key]] += count
+    parts = shards([key for key, speaker in utt2spk.items() if frames[speaker] >= FEWEST_FRAMES], UTTERANCES_PER_JOB)
+    if not parts:
+        return estimate(work, features, speaker_independent(gmm), {}, gmm / "final.mdl", graph)
     for aligner in speaker_independent(gmm), gmm / "final.mdl":
         search = Search(work, graph, aligner, partial(gmm_sources, work, features))
         paths = search.best_paths(parts, [LM_WEIGHT], BEAM, frames=True)[LM_WEIGHT]
