@@ -5,4 +5,4 @@ cd "$(dirname "$0")/.."
 local/setup.sh test
 # shellcheck source=path.sh
 . ./path.sh
-exec "$sparse_dropout_python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+exec "$sparse_dropout_python" -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import sysconfig
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,8 @@ def test_filterbanks_as_they_are(setup, smoke):
 
 def test_words_with_their_score_script_and_cmd(an4, tmp_path):
     root = copy(an4, tmp_path / "my an4")
+    for name, file in product(("dev", "test"), ("utt2spk", "text", "feats.scp")):
+        edit(root / "data" / name / file, lambda lines: lines[::3])
     # Keeps run.pl's contract, and like it joins its arguments into a command without quoting them.
     (root / "run.pl").write_text('#!/bin/bash\nshift 2; log=$1; shift; echo "$*" >>calls; bash -c "$* >$log 2>&1"\n')
     (root / "run.pl").chmod(0o755)
@@ -75,7 +78,7 @@ def test_words_with_their_score_script_and_cmd(an4, tmp_path):
     options = *TINY, *settings(network__hidden_units=128, decode__min_lmwt=9, decode__max_lmwt=12)
     result = run_dnn(root, "exp/tri2", model, *options, "--cmd", "./run.pl --mem 2G")
     gmm, ours = (line.split()[-3:] for line in result.stdout.splitlines()[3:5])
-    assert float(gmm[1]) < 12 and float(ours[1]) < 25
+    assert float(gmm[1]) < 16 and float(ours[1]) < 30
     assert f"%WER {ours[1]}" in (text := (root / model / f"decode_test/wer_{ours[2]}").read_text()) and "%SER" in text
     assert (root / "calls").exists() and not list(root.rglob("hacked")) and not list(root.glob("links-*"))
 

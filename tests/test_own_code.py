@@ -34,7 +34,7 @@ PAGE = (ROOT / "docs/change.md").read_text()
 FILES = dict(re.findall(r"as `(\w+\.py)`:\n\n```python\n(.*?)```", PAGE, re.DOTALL))
 
 
-def test_the_page_takes_a_reader_from_a_rule_to_a_table(own_smoke, sample):
+def test_the_page_takes_a_reader_from_a_rule_to_a_table(smoke, own_smoke, sample):
     for name, source in FILES.items():
         (own_smoke / name).write_text(source)
 
@@ -54,7 +54,8 @@ def test_the_page_takes_a_reader_from_a_rule_to_a_table(own_smoke, sample):
     again = follow(rule, "--corpus", sample, *SMOKE, "--stop-stage", 5)
     assert steps_run(again) == ["exp/rule_DropActive: train"]
 
-    smaller = settings(gmm__passes=8, gmm__gaussians=300, finetune__max_epochs=6, best_path__lm_weights=3)
+    copy(smoke, own_smoke / "conv")  # its GMM serves
+    smaller = settings(gmm__passes=8, gmm__gaussians=300, finetune__max_epochs=4, best_path__lm_weights=3)
     assert "Convolutions + dropout 0.2" in follow(network, "--corpus", sample, *smaller).stdout
     assert results(own_smoke / "conv")["systems"][-1]["test"] < 65
 
