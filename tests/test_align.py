@@ -10,7 +10,7 @@ from praatio import textgrid
 
 from helpers import QUICK, call, copy, decoding, edit, results, step
 from sparse_dropout import Error, Recognizer
-from sparse_dropout.corpora.text import letters_of
+from sparse_dropout.corpora.text import letters_of, words_of
 
 
 def labels(sample, stem):
@@ -89,3 +89,17 @@ def test_compare_refuses_what_is_not_comparable(own_smoke):
     assert "chosen on this very set" in compare("exp/gmm/decode_test", "exp/gmm/tuned", cwd=own_smoke, ok=False).stderr
     edit(own_smoke / "data/test/text", lambda lines: [lines[0] + " aa", *lines[1:]])
     assert "changed since" in compare("exp/gmm/decode_test", "exp/dnn/decode_test", cwd=own_smoke, ok=False).stderr
+
+
+def test_adjoining_utterances_of_a_textgrid_are_joined(words, tmp_path):
+    wavs = sorted(words.glob("corpus/faem0/*.wav"))
+    parts = [soundfile.read(wav, dtype="int16")[0] for wav in wavs]
+    soundfile.write(tmp_path / "long.wav", np.concatenate(parts), 16000)
+    edges = np.cumsum([0, *map(len, parts)]) / 16000 - [0, *np.random.default_rng(0).uniform(0, 0.01, len(parts))]
+    texts = [wav.with_suffix(".txt").read_text().strip() for wav in wavs]
+    grid = textgrid.Textgrid()
+    grid.addTier(textgrid.IntervalTier("text", list(zip(edges, edges[1:], texts, strict=False)), 0, edges[-1]))
+    grid.save(str(tmp_path / "long.TextGrid"), "long_textgrid", includeBlankSpaces=True)
+    step("align", words / "work/exp/gmm_tri", words / "work/data/lang", "long.wav", "--textgrids", "out", cwd=tmp_path)
+    found = textgrid.openTextgrid(str(tmp_path / "out/long.TextGrid"), False).getTier("words").entries
+    assert len(found) == len(words_of(" ".join(texts)))

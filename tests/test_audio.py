@@ -217,3 +217,9 @@ def test_features_made_with_any_other_option_are_refused(setup, smoke, conf):
 
 def test_options_that_mean_the_same_are_accepted():
     assert not FrontEnd(("--use-energy=0", "--high-freq=8000", "--dither=1", "--num-ceps=13.0")).differences(OURS)
+
+
+def test_a_telephone_codec_is_read(audio_setup):
+    before = features(audio_setup)[KEY]
+    rewrite(audio_setup, lambda samples: samples, WAV, subtype="GSM610")
+    assert np.corrcoef(features(audio_setup)[KEY][: len(before), 1], before[:, 1])[0, 1] > 0.9

@@ -152,3 +152,12 @@ def test_a_setting_added_later_counts_only_away_from_its_default():
 def test_help_imports_nothing_slow(script):
     shown = call(sys.executable, "-X", "importtime", script, "--help")
     assert "usage:" in shown.stdout and " torch\n" not in shown.stderr and " numpy\n" not in shown.stderr
+
+
+def test_a_gamma_is_never_left_unused_and_a_swept_rate_of_0_is_no_dropout():
+    config = load([ROOT / "conf/cpu.toml"], ["dropout.gamma=1.5"])
+    assert [system.name for system in table_of_systems(config, 1, None)[0]] == ["dropout0.2", "sparse"]
+    rules = [
+        str(system.config.dropout.effective) for system in one_system("a", config, 1, Sweep("dropout.rate", [0]))[0]
+    ]
+    assert rules == ["sparse dropout (gamma 1.5)", "no dropout"]

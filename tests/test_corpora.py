@@ -27,7 +27,7 @@ from sparse_dropout.corpora.text import letters_of, words_of
 from sparse_dropout.corpora.utterances import Skips
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.wavs import Wavs
-from sparse_dropout.report.scoring import read_transcripts
+from sparse_dropout.report.scoring import Convention, read_transcripts
 from sparse_dropout.steps.prepare import Preparation
 
 
@@ -130,6 +130,7 @@ def test_a_long_recording_with_a_textgrid_gives_its_utterances(folder, tmp_path,
     grid = textgrid.Textgrid()
     for name, entries in tiers.items():
         grid.addTier(textgrid.IntervalTier(name, entries, 0, start / 16000))
+    grid.addTier(textgrid.IntervalTier("words", [(0.2, 0.9, "word")], 0, start / 16000))
     grid.save(str(corpus / "talk.TextGrid"), "long_textgrid", includeBlankSpaces=True)
     (corpus / "talk.TextGrid").write_text((corpus / "talk.TextGrid").read_text(), encoding="utf-16")  # as Praat may
     sets, notes = prepare(corpus, tmp_path / "data")
@@ -161,6 +162,9 @@ def test_lhotse_manifests(folder, tmp_path, work, cuts):
         )
         for kind, manifest in manifests.items():
             manifest.to_file(corpus / f"mine_{kind}_{name}.jsonl.gz")
+    wavs[55].rename(tmp_path / "away")
+    assert len(prepare(corpus, tmp_path / "data")[0]["test"].text) == 9
+    (tmp_path / "away").rename(wavs[55])
     sets, notes = prepare(corpus, tmp_path / "data")
     assert [len(data.text) for data in sets.values()] == [40, 10, 10] and not notes
     found = {key: samples for key, samples, _ in Wavs(sets["dev"]).read(work, list(sets["dev"].utt2spk))}
@@ -205,6 +209,7 @@ def test_speechocean762_as_published_gives_the_setups_utterances_and_labels(spee
         (unicodedata.normalize("NFD", "Wó twεrε Éléngé"), "wó twεrε éléngé"),
         ("¿Qué? Привет, мир! नमस्ते।", "qué привет мир नमस्ते"),
         ("fix it 👩\u200d🔧", "fix it"),
+        ("İyi taʼ", "iyi taʼ"),
         ("你好，世界", "你 好 世 界"),
     ],
 )
@@ -221,6 +226,7 @@ def test_a_lexicon_decides_what_is_a_word_and_without_one_letters_are_the_units(
         "known",
         "你好",
     ]
+    assert words_of("Donʼt come in.", {"don't", "come", "in", "in."}) == ["don't", "come", "in"]
     assert letters_of("s'ɛ\u0301é") == ["s", "ɛ\u0301", "é"] and len(letters_of("한")) == 3
 
 
@@ -230,7 +236,7 @@ def test_a_lexicon_decides_what_is_a_word_and_without_one_letters_are_the_units(
         ("read\u00a0r iy d\nread r eh d\n", 1),
         ("\ufeff;;; CMUdict\r\nREAD  r iy d\r\nREAD(1)  r eh d # past\r\n", 1),
         ("read 1 r iy d\nread 0.5 r eh d\n", 0.5),
-        ("read\t0.99\t0.14\t1.0\t1.0\tr iy d\nread\t0.5\t0.1\t1.2\t0.9\tr eh d\n", 0.5),
+        ("read\t0.99\t0.14\t1.0\t1\tr iy d\nread\t0.5\t0.1\t1.2\t0.9\tr eh d\n", 0.5),
     ],
     ids=["Kaldi", "CMUdict", "lexiconp", "MFA"],
 )
@@ -324,3 +330,31 @@ def test_a_kaldi_setup_of_words_is_treated_and_titled_as_words(words, tmp_path):
     assert recipe(tmp_path / "w", "--corpus", tmp_path / "s5", *SMOKE, *options).stdout.startswith("Word error rates")
     assert (tmp_path / "w/data/lang/G.fst").read_bytes() == (words / "work/data/lang/G.fst").read_bytes()
     assert any(read_transcripts(tmp_path / "w/exp/gmm/decode_test/hyp.txt").values())
+
+
+def test_sets_in_capitals_nested_speakers_and_joined_sets_are_told(folder, tmp_path):
+    speakers = sorted(folder.iterdir())
+    places = ["Train/anna"] * 3 + ["Train/ben"] * 3 + ["Dev/carl", "test-a/anna", "test-b/dora"]
+    for speaker, place in zip(speakers, places, strict=False):
+        copy(speaker, tmp_path / "nested" / place / speaker.name)
+    sets, notes = prepare(tmp_path / "nested", tmp_path / "data")
+    assert set(sets["dev"].utt2spk.values()) == {f"carl_{speakers[6].name}"}
+    assert "share the folders around them: anna." in notes and "test set joins test-a, test-b" in notes
+
+
+def test_sessions_of_one_person_stay_in_one_set(folder, tmp_path):
+    for path in list(folder.glob("*/*.*")):
+        (path.parent / path.name[:2]).mkdir(exist_ok=True)
+        path.rename(path.parent / path.name[:2] / path.name)
+    sets, notes = prepare(folder, tmp_path / "data")
+    train, dev, test = ({speaker[:5] for speaker in data.utt2spk.values()} for data in sets.values())
+    assert not train & (dev | test) and "by speaker" in notes
+
+
+def test_a_noise_that_the_lexicon_lists_is_not_scored(folder, tmp_path):
+    for text in folder.glob("*/*.txt"):
+        text.write_text("[laughter] Come in.")
+    (tmp_path / "lexicon").write_text("[laughter] spn\ncome k ah m\nin ih n\n")
+    prepare(folder, tmp_path / "data", lexicon=tmp_path / "lexicon")
+    scored = Convention(**CorpusRecord.read(tmp_path / "data").conventions["words"])
+    assert scored(["[laughter]", "come", "in"]) == ["come", "in"]

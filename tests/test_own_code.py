@@ -25,9 +25,12 @@ from helpers import (
     step,
     steps_run,
 )
-from sparse_dropout import Error, load_model
+from sparse_dropout import Error, SparseDropout, load_model
+from sparse_dropout.core.code import named_code
+from sparse_dropout.core.settings import load
 from sparse_dropout.nnet import loop
 from sparse_dropout.nnet.store import load_tensors
+from sparse_dropout.nnet.trial import try_own_code
 from sparse_dropout.steps.export import Export
 
 PAGE = (ROOT / "docs/change.md").read_text()
@@ -156,3 +159,15 @@ def test_editing_the_librarys_rule_trains_again_and_editing_a_comment_does_not(s
     assert "hand-written CPU step" in train_after("", "") and not train_after("# gamma times", "# this is gamma times")
     assert "code for it was edited" in train_after("y * self.coin", "1.5 * y * self.coin")
     assert json.loads((setup / "net/history.json").read_text())["step"] == "autograd"
+
+
+def test_other_units_keep_the_papers_probability():
+    rule, z = type("Tanh", (SparseDropout,), {"activate": lambda self, z: z.tanh()})(), torch.randn(9)
+    assert torch.allclose(rule.probability(z, rule.activate(z)), 1.2 * z.sigmoid() * (1 - z.sigmoid()))
+
+
+def test_a_rule_that_a_rate_would_turn_off_is_refused(tmp_path):
+    (tmp_path / "rule.py").write_text(FILES["my_rule.py"])
+    config = load([ROOT / "conf/cpu.toml"], [f"dropout.rule={tmp_path}/rule.py:DropActive"])
+    with pytest.raises(Error, match="drops nothing"):
+        try_own_code(config, named_code(config))

@@ -65,6 +65,8 @@ def test_both_rows_are_scored_as_the_scripts_now_stand(setup):
     assert [line.split()[-1] for line in steps_run(again)] == ["score"] * 4 + ["report"]
     assert all(20 < table(again)[row][1] < first[row][1] - 5 for row in first)
     assert all((setup / "exp/dnn/decode_dev" / name).exists() for name in ("wer_notes.txt", "wer_8.bak", "wer_19"))
+    elsewhere = run_dnn(setup.parent, "s5/exp/gmm", "s5/exp/dnn", *FAST)
+    assert "Scoring: local/score.sh" in elsewhere.stdout and table(elsewhere)["s5/exp/gmm"] == table(again)["exp/gmm"]
     assert "counts errors in a way of its own" in (setup / "exp/dnn/RESULTS").read_text()
 
 

@@ -102,7 +102,7 @@ def test_edits_outlive_a_move_and_a_touched_corpus_and_nothing_is_trained_again(
         cwd=tmp_path / "first/data/lang",
     )
     edit(tmp_path / "first/data/test/text", lambda lines: [lines[0] + " aa", *lines[1:]])
-    recipe(tmp_path / "first", *options)
+    recipe(tmp_path / "timit/../first", *options)
     edited = {name: tree(tmp_path / "first/data")[name] for name in ("lang/G.fst", "test/text")}
 
     moved = copy(tmp_path / "first", tmp_path / "it's moved")
@@ -125,3 +125,26 @@ def test_settings_are_read_once(own_smoke, sample, tmp_path):
     )
     assert config.read_text() == "dropout.gamma = 3\n" and not any("train" in line for line in steps_run(found))
     assert "gamma 1.2" in found.stdout and results(own_smoke)["config"]["dropout"]["gamma"] == 1.2
+
+
+def test_a_checkpoint_of_code_that_has_been_edited_since_is_not_resumed(tmp_path):
+    code, seen = {"1": "old"}, []
+
+    class Interrupted(Step):
+        kind = "interrupted"
+
+        def inputs(self):
+            return {}
+
+        def source(self):
+            return dict(code)
+
+        def make(self, work):
+            seen.append((work.keep / "checkpoint").exists())
+            (work.keep / "checkpoint").touch()
+            raise KeyboardInterrupt
+
+    for code["1"] in "old", "old", "new":  # noqa: B020
+        with pytest.raises(KeyboardInterrupt):
+            Interrupted(dir=tmp_path / "step").run(CPU)
+    assert seen == [False, True, False]

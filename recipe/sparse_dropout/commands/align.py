@@ -1,5 +1,6 @@
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,5 +98,10 @@ def _align_files(model: "Recognizer", files: list[Path]) -> tuple[dict[Path, "Al
         elif whole.phones and result.phones[0].start < whole.phones[-1].end - 0.001:
             faults.append(Error(f"{utterance.name} overlaps the utterance before it; align each speaker's tier apart"))
         else:
-            aligned[utterance.audio] = Alignment(whole.words + result.words, whole.phones + result.phones)
+            start = result.phones[0].start  # rounding to samples may have taken the utterance before just past it
+            words, phones = (
+                [*each[:-1], *(replace(s, end=min(s.end, start)) for s in each[-1:])]
+                for each in (whole.words, whole.phones)
+            )
+            aligned[utterance.audio] = Alignment(words + result.words, phones + result.phones)
     return aligned, faults

@@ -36,7 +36,7 @@ def main(invocation: Invocation) -> None:
     args = parser.parse_args(invocation.arguments)
 
     gmm, model = Path(os.path.normpath(args.gmm_dir)), Path(os.path.normpath(args.model_dir))
-    # Another setup's GMM goes with that setup's data.
+    # Another setup's GMM goes with that setup's data and scoring.
     root = next((folder.parent for folder in gmm.parents if folder.name.startswith("exp")), Path())
     data = root / "data" if (root / "data").is_dir() else Path("data")
     graph = args.graph or find_graph(gmm)
@@ -44,7 +44,7 @@ def main(invocation: Invocation) -> None:
         lang=args.lang or data / "lang",
         dev=args.dev or (data / "dev" if (data / "dev").exists() else None),
         tests=args.test or ([data / "test"] if (data / "test").exists() else []),
-        script=Path("local/score.sh").absolute(),
+        script=(root if (root / "local/score.sh").exists() else Path()).resolve() / "local/score.sh",
         tag=graph_tag(graph),
         raw_feats=args.raw_feats,
     )

@@ -33,6 +33,8 @@ def load(files: Sequence[Path] = (), overrides: Sequence[str] = (), base: Config
         config = update(config, {"network.hidden_layers": last["network.hidden_layers"]}, "--set")
     if last.get("dropout.rate") and not config.dropout.rate:  # a later gamma won; a table still gets both rows
         config = replace(config, systems=(*config.systems, f"dropout{last['dropout.rate']:g}"))
+    if "dropout.gamma" in last and "systems" not in last and "sparse" not in config.systems:  # or it would go unused
+        config = replace(config, systems=(*config.systems, "sparse"))
     check(config)
     return config
 

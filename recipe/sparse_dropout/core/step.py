@@ -123,12 +123,21 @@ class Step:
         names = [name for name in inputs | stamp.inputs if name not in ignoring]
         if changed := [name for name in names if stamp.inputs.get(name) != inputs.get(name)]:
             return f"{', '.join(changed)} changed"
-        if any(stamp.source.get(release, now) != now for release, now in self.source().items()):
+        if self._was_edited_since(stamp):
             return "the library's code for it was edited"
         for name in stamp.files:
             if not (self.dir / name).is_file() or not (self.editable or stamp.is_as_written(name)):
                 return f"{name} is missing or altered"
         return None
+
+    def _was_edited_since(self, stamp: Stamp) -> bool:
+        return any(stamp.source.get(release, now) != now for release, now in self.source().items())
+
+    def _note_source(self, stamp: Stamp) -> None:
+        """What an earlier release made is kept, and counts from now on as made by this one's code."""
+        if not stamp.source.keys() >= self.source().keys():
+            with suppress(OSError):
+                replace(stamp, source=self.source()).write()
 
     def check_ownership(self) -> None:
         if self.guest or not self.dir.exists():
@@ -143,6 +152,7 @@ class Step:
         self.check_ownership()
         inputs = self._fingerprints()  # bad inputs stop us before a directory is made
         if not self._why_stale(inputs):
+            self._note_source(self.stamp())
             return False
         before()
         self.dir.mkdir(parents=True, exist_ok=True)
@@ -154,7 +164,10 @@ class Step:
             say(f"{self.dir}: {self.title}" + ("" if self.stamp().inputs is None else f" again, as {reason}"))
             start, source = time.monotonic(), self.source()
             root = self.dir.absolute() / "unfinished" / f"{self.name}.{fingerprint(inputs)}"
+            if self._was_edited_since(Stamp.read(root / "started.json")):  # its checkpoint is of the old code
+                shutil.rmtree(root)
             work = Work.under(root, self.dir.absolute() / "log", resources)
+            self._note_source(Stamp.read(root / "started.json"))
             try:
                 self.make(work)
             finally:

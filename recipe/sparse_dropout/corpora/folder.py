@@ -12,7 +12,17 @@ from .parts import part_named
 from .utterances import Skips, Utterance
 
 TEXT = ".lab", ".txt", ".textgrid"  # in order of preference
-NOT_UTTERANCES = {"phones", "phone", "notes", "note", "comments", "translation"}  # tiers
+NOT_UTTERANCES = {
+    "phones",
+    "phone",
+    "phonemes",
+    "syllables",
+    "gloss",
+    "notes",
+    "note",
+    "comments",
+    "translation",
+}  # tiers
 NOT_SPEAKERS = {"words", "word", "utterances", "utterance", "text", "transcript", "sentence", "sentences"}
 NOT_TRANSCRIPTS = {"readme", "license", "licence", "lexicon"}
 
@@ -46,21 +56,25 @@ def read_folder(root: Path, skips: Skips) -> list[Utterance]:
     utterances: list[Utterance] = []
     for folder, names in walk(root):
         levels = folder.relative_to(root).parts
-        place = next((level for level, name in enumerate(levels) if part_named([name]) and _is_set(name)), None)
-        others = [name for level, name in enumerate(levels) if level != place]
+        place = next((level for level in range(len(levels)) if _is_set(root.joinpath(*levels[: level + 1]))), None)
+        others = tuple(name for level, name in enumerate(levels) if level != place)
         # A speaker has one name in train/ and in test/, so that the table can say when they share one.
         speaker, part = "_".join(others) or None, None if place is None else part_named([levels[place]])
+        origin = "" if place is None else levels[place]
         for audio, text in pairs(folder, names, skips):
             try:
-                utterances += read_transcript(audio, text, speaker, part)
+                found = read_transcript(audio, text, speaker, part)
+                utterances += [replace(each, folders=others, origin=origin) for each in found]
             except (Error, OSError) as error:
                 skips.add("an unreadable transcript", error)
     return utterances
 
 
-def _is_set(name: str) -> bool:
-    """Val and Dev are people too, but are not written in lower or upper case."""
-    return name.islower() or name.isupper() or name.lower() not in ("val", "dev")
+def _is_set(folder: Path) -> bool:
+    """Val and Dev are people too, unless they lie beside a Train."""
+    if folder.name in ("Val", "Dev"):
+        return any(part_named([other.name]) == "train" for other in folder.parent.iterdir())
+    return bool(part_named([folder.name]))
 
 
 def read_transcript(audio: Path, text: Path, speaker: str | None = None, part: str | None = None) -> list[Utterance]:
@@ -73,9 +87,12 @@ def read_transcript(audio: Path, text: Path, speaker: str | None = None, part: s
         grid = textgrid.openTextgrid(str(text), False, reportingMode="silence", duplicateNamesMode="rename")
     except Exception as error:  # praatio's parser fails in many ways
         raise Error(f"{text} is not a TextGrid that we can read ({type(error).__name__})") from None
+    kinds = {tier.name: tier.name.lower().rpartition(" - ")[2] for tier in grid.tiers}  # as in "anna - words"
     tiers = [
-        t for t in grid.tiers if t.tierType == "IntervalTier" and t.entries and t.name.lower() not in NOT_UTTERANCES
+        t for t in grid.tiers if t.tierType == "IntervalTier" and t.entries and kinds[t.name] not in NOT_UTTERANCES
     ]
+    # Beside a tier of utterances, one of words would bring the same speech in again.
+    tiers = [tier for tier in tiers if kinds[tier.name] not in ("word", "words")] or tiers
     if not tiers:
         raise Error(f"{text} has no interval tier of utterances")
     found = []
@@ -84,6 +101,6 @@ def read_transcript(audio: Path, text: Path, speaker: str | None = None, part: s
         named = tier.name.lower() not in NOT_SPEAKERS and (len(tiers) > 1 or not speaker)
         for start, end, label in tier.entries:
             name, key = f"{audio} at {start:.2f} s", f"{whole.key}-{round(start * 100):07}"
-            who = tier.name if named else whole.speaker
+            who = tier.name.partition(" - ")[0] if named else whole.speaker
             found.append(replace(whole, name=name, key=key, speaker=who, text=label, start=start, end=end))
     return found

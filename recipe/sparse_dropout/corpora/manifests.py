@@ -1,8 +1,12 @@
 """lhotse's manifests: recordings with supervisions, or cuts."""
 
+import gzip
+import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +18,21 @@ from .utterances import Skips, Utterance
 
 def manifest_files(root: Path) -> list[Path]:
     return [root / name for name in sorted(os.listdir(root)) if MANIFEST.fullmatch(name) and not name.startswith(".")]
+
+
+def _located(name: str, root: Path) -> Path:
+    beside = (base / name for base in (Path.cwd(), root, *root.parents))
+    return next((file for file in beside if os.path.exists(file)), Path(name).absolute())
+
+
+def named_files(root: Path) -> Iterator[Path]:
+    """The manifests and their audio, found without lhotse, which takes seconds to import."""
+    for path in manifest_files(root):
+        yield path
+        with suppress(OSError, EOFError, ValueError, zlib.error):  # reading it in earnest will say what is wrong
+            content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            for name in sorted(set(re.findall(rb'"source": *("(?:[^"\\]|\\.){1,4096}")', content))):
+                yield _located(json.loads(name), root)
 
 
 def _load(path: Path) -> list[Any]:
@@ -61,8 +80,7 @@ def read_manifests(root: Path, rendered: Path, skips: Skips) -> list[Utterance]:
         place: dict[str, Any] = {"audio": rendered / f"{number}.flac"}
         is_file = len(recording.sources) == 1 and source.type == "file" and not recording.transforms
         if is_file and Path(source.source).suffix.lower() in AUDIO and set(channels) <= set(source.channels):
-            beside = (base / source.source for base in (Path.cwd(), root, *root.parents))
-            place = {"audio": next((file for file in beside if file.exists()), Path(source.source).absolute())}
+            place = {"audio": _located(source.source, root)}
             if start or supervision.duration < recording.duration - 0.01:
                 place |= {"start": start, "end": start + supervision.duration}
             if len(channels) == 1 < len(source.channels):
@@ -73,7 +91,15 @@ def read_manifests(root: Path, rendered: Path, skips: Skips) -> list[Utterance]:
         part = part_named([re.sub(r".*?(supervisions|cuts)", "", path.name), path.name])
         speaker, text = supervision.speaker or recording.id, supervision.text or ""
         utterances.append(
-            Utterance(name=supervision.id, key=supervision.id, speaker=str(speaker), text=text, part=part, **place)
+            Utterance(
+                name=supervision.id,
+                key=supervision.id,
+                speaker=str(speaker),
+                text=text,
+                part=part,
+                origin=path.name,
+                **place,
+            )
         )
     return utterances
 

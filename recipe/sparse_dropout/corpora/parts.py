@@ -10,7 +10,11 @@ from .record import SETS
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500  # for each of dev and test; in utterances
 FEWEST_SPEAKERS, FEWEST_UTTERANCES = 10, 10
-NAMES = {"train": "train|training", "dev": "dev|devel|development|val|valid|validation", "test": "test|testing|eval"}
+NAMES = {
+    "train": "train|training",
+    "dev": "dev|devel|development|devtest|val|valid|validation",
+    "test": "test|testing|eval|evaltest|evaluation",
+}
 
 
 def part_named(names: Iterable[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Container
 
 UNKNOWN = "<unk>"  # stands for a word that cannot be pronounced, and for a noise
 APOSTROPHES = str.maketrans(
-    dict.fromkeys("’‘ʼ`´", "'") | {"‐": "-", "‑": "-", "\ufeff": "", "\u00ad": "", "\u200b": " "}
+    dict.fromkeys("’‘`´", "'") | {"İ": "i", "‐": "-", "‑": "-", "\ufeff": "", "\u00ad": "", "\u200b": " "}
 )
 NOT_SPOKEN = {"<s>", "</s>", "<sil>", "<eps>", "!sil"}
 BRACKETED = r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}"
@@ -29,7 +29,8 @@ def words_of(text: str, known: Container[str] = ()) -> list[str]:
     for token in re.findall(rf"{BRACKETED}|(?:(?!{BRACKETED})\S)+", spelling(text)):
         if token in NOT_SPOKEN:
             continue
-        if token in known and any(map(_is_letter, token)):
+        ends_a_sentence = token.endswith(".") and token.count(".") == 1 and token[:-1] in known  # "in." is also an inch
+        if token in known and not ends_a_sentence and any(map(_is_letter, token)):
             words.append(token)
         elif re.fullmatch(BRACKETED, token):
             words.append(UNKNOWN)
@@ -45,7 +46,8 @@ def _within(piece: str, known: Container[str]) -> list[str]:
     bare = piece.strip("'-")
     if not bare.strip("\u200c\u200d\ufe0f"):  # what is left of an emoji
         return []
-    if found := next((form for form in (piece, bare) if form in known), None):
+    # The modifier letter ʼ is a consonant in many languages, and an apostrophe only where the lexicon says so.
+    if found := next((form for form in (piece, bare, bare.replace("ʼ", "'")) if form in known), None):
         return [found]
     if "-" in bare and all(part in known for part in bare.split("-")):
         return bare.split("-")

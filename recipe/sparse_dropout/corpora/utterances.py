@@ -1,6 +1,7 @@
 """Recordings with transcripts, whichever reader found them: checked, divided, and written as data directories."""
 
 import hashlib
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from ..core.files import write_lines, write_table
 from ..core.progress import progress
 from ..kaldi.data import write_speakers
 from ..kaldi.wavs import MAX_OVERSHOOT
-from .parts import divide
+from .parts import FEWEST_SPEAKERS, divide
 
 SKIPPED = "skipped.txt"
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 300
@@ -32,6 +33,8 @@ class Utterance:
     end: float | None = None  # None is the recording's
     channel: int | None = None  # None mixes them
     part: str | None = None  # train, dev or test, if the corpus says
+    origin: str = ""  # the folder or manifest that says so
+    folders: tuple[str, ...] = ()  # the others that it lies in
     # Known once the audio has been read:
     seconds: float = 0.0
     rate: int = 0
@@ -124,6 +127,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[\x00-\x2d/\s]", "_", name) or "_"
 
 
+def _outer_folders(utterances: dict[str, Utterance]) -> dict[str, str]:
+    """For those that lie two or more folders deep, below any that all share."""
+    shared = len(os.path.commonprefix([each.folders for each in utterances.values()]))
+    return {key: each.folders[shared] for key, each in utterances.items() if len(each.folders) > shared + 1}
+
+
 def write_sets(utterances: Sequence[Utterance], out: Path) -> tuple[list[str], list[str]]:
     """Write out/{train,dev,test}. Returns notes for the table, and a line on each set."""
     by_key: dict[str, Utterance] = {}
@@ -132,12 +141,22 @@ def write_sets(utterances: Sequence[Utterance], out: Path) -> tuple[list[str], l
         key = _plain(utterance.speaker) + "-" + re.sub(r"[\x00-\x20/\s]", "_", utterance.key)
         taken[key] += 1
         by_key[key if taken[key] == 1 else f"{key}~{taken[key]}"] = utterance
+    # In anna/day1 the person is the outer folder, and in wales/anna the inner. Keeping outer ones apart suits both.
+    outer = _outer_folders(by_key)
+    by_outer = len(set(outer.values())) >= FEWEST_SPEAKERS
     given: dict[str, dict[str, str]] = {}
     for key, utterance in by_key.items():
-        given.setdefault(utterance.part or "train", {})[key] = _plain(utterance.speaker)
+        given.setdefault(utterance.part or "train", {})[key] = by_outer and outer.get(key) or _plain(utterance.speaker)
     if len(given) == 1:  # one folder that happens to be called "test" is all that there is
         given = {"train": next(iter(given.values()))}
     sets, notes = divide(given)
+    if shared := sorted({outer[key] for key in sets["test"] if key in outer} & set(map(outer.get, sets["train"]))):
+        notes.append(
+            f"Speakers are the innermost folders. Train and test share the folders around them: {some(shared)}."
+        )
+    for name, keys in sets.items():
+        if len(origins := sorted({by_key[key].origin for key in keys})) > 1:
+            notes.append(f"The {name} set joins {', '.join(origin or 'what names no set' for origin in origins)}.")
     lines = []
     for name, keys in sets.items():
         members = {key: by_key[key] for key in keys}

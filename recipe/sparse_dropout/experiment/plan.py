@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core import settings
 from ..core.code import Code
 from ..core.config import Config
 from ..core.step import Resources, Step, temporary_work
@@ -56,6 +57,8 @@ class Experiment:
                 from ..nnet.trial import try_own_code
 
                 try_own_code(config, self.code_of(config))
+            if self.uses_dbn(config):
+                settings.check(dbn_settings(config))
 
     def check_audio(self, sets: Sequence[Path]) -> None:
         if any(system.config.on_encoder for system in self.systems):
@@ -142,13 +145,13 @@ def plan_networks(
         like = None if evaluation.raw_feats else gmm.model
         dbn = None
         if experiment.uses_dbn(config):
-            settings = dbn_settings(system.first_config)
-            key = gmm.model, str(settings.inputs("seed", "precision", "network", "pretrain", "data"))
+            dbn_config = dbn_settings(system.first_config)
+            key = gmm.model, str(dbn_config.inputs("seed", "precision", "network", "pretrain", "data"))
             if key not in dbns:
                 dbns[key] = Pretraining(
                     dir=exp / (dbn_name + system.variant),
                     data=gmm.train.data,
-                    config=settings,
+                    config=dbn_config,
                     feats_like=like,
                     transforms=gmm.train.transforms or gmm.train.ali,
                 )

@@ -47,6 +47,8 @@ class Sweep:
         return cls(key, values)
 
     def applied(self, config: Config, value: Any) -> Config:
+        if self.key == "dropout.rate" and value == 0 and not config.dropout.rule:  # no dropout, not gamma's return
+            config = replace(config, dropout=Dropout(0.0))
         changed = settings.update(config, {self.key: value}, "--sweep")
         settings.check(changed)
         return changed

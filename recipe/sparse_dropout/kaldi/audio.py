@@ -72,6 +72,13 @@ def opened(path: Path, lowest_rate: float = 0, name: str | None = None) -> Itera
                 if _is_cut_short(file, header):
                     raise _cut_short(name)
                 check_rate(file.samplerate, lowest_rate, name)
+                if file.frames > 2**62:
+                    raise Error(f"{name} does not say how long it is, as when written to a pipe; encode it to a file")
+                if file.seekable():
+                    yield Recording(file, name)
+                    return
+                decoded = riff(file.read(file.frames, dtype="int16"), file.samplerate)  # GSM and other telephone codecs
+            with soundfile.SoundFile(io.BytesIO(decoded)) as file:
                 yield Recording(file, name)
         except soundfile.LibsndfileError as error:
             cause = error.error_string

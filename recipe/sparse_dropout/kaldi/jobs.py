@@ -123,17 +123,17 @@ def run(work: Work, name: str, script: str) -> str:
 
 
 @contextmanager
-def plain_paths(*paths: Path) -> Iterator[list[str]]:
+def plain_paths(*paths: Path, seen_from: Path = Path()) -> Iterator[list[str]]:
     """Names that are safe in Kaldi's scripts, which quote nothing: links stand in for awkward paths."""
     with ExitStack() as stack:
-        names = []
-        for path in paths:
-            name = str(path if path.is_absolute() and not path.is_relative_to(Path.cwd()) else os.path.relpath(path))
+        names, base = [], seen_from.resolve()
+        for path in map(Path.absolute, paths):
+            name = str(path.relative_to(base) if path.is_relative_to(base) else path)
             if not re.fullmatch(r"[\w./][\w./-]*", name, re.ASCII) or "JOB" in name:
-                # Under the current directory, which a cluster's nodes can see.
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="links-", dir="."))
-                name = os.path.relpath(Path(folder, "link"))
-                Path(name).symlink_to(path.absolute())
+                # Under the setup, which a cluster's nodes can see.
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="links-", dir=base))
+                name = f"{Path(folder).name}/link"
+                (base / name).symlink_to(path)
             names.append(name)
         yield names
 

@@ -53,9 +53,10 @@ class ScoreScript:
             (stage / "decode" / path.name).symlink_to(path.absolute())
         options: list[object] = ["--min-lmwt", weights[0], "--max-lmwt", weights[-1]]
         options += ["--cmd", work.resources.cmd] if work.resources.cmd else []
-        with plain_paths(data, graph, stage) as (*names, plain_stage):
+        root = self.path.parent.parent
+        with plain_paths(data, graph, stage, seen_from=root) as (*names, plain_stage):
             try:
-                run(work, "score", sh("{} {} {} {}", self.path, options, names, f"{plain_stage}/decode"))
+                run(work, "score", sh("cd {}; {} {} {} {}", root, self.path, options, names, f"{plain_stage}/decode"))
             except Error:
                 shutil.copytree(stage / "decode", work.log / "score", ignore=_all_but_logs, dirs_exist_ok=True)
                 raise

@@ -32,7 +32,8 @@ class SparseDropout(nn.Module):
         """The chance that each unit is dropped."""
         if not self.gamma:
             return self.rate
-        s = y if self.activation == "sigmoid" else z.sigmoid()
+        is_sigmoid = self.activation == "sigmoid" and type(self).activate is SparseDropout.activate
+        s = y if is_sigmoid else z.sigmoid()
         return self.gamma * s * (1 - s)  # gamma times equation 4
 
     def forward(self, z: Tensor) -> Tensor:

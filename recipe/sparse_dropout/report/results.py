@@ -217,7 +217,8 @@ class Results:
             rates = (f"{run.rate(name):.2f}" for name in self.sets)
             rows.append([f"{run.entry.model}{run.outcome.mark}", *rates, run.outcome.setting, *self._failed([run])])
         how = f"chosen on {self.dev}" if self.dev else "fixed, as there is no dev set to choose it on"
-        blocks = [f"Error rates (%). The language-model weight is {how}.", aligned(rows), self.notes()["caveats"]]
+        heading = f"Error rates (%). The language-model weight is {how}. Scoring: {next(iter(self.conventions))}."
+        blocks = [heading, aligned(rows), self.notes()["caveats"]]
         return "\n\n".join(filter(None, [*blocks, self.notes().get("sweep")]))
 
     def to_json(self, seed: int) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class FeatureMaking(Step):
 
     @property
     def _home(self) -> Path:
-        return (self.dir / self.set_name).absolute()
+        return self.dir.resolve() / self.set_name
 
     def _front_end(self) -> FrontEnd:
         return imported_front_end(self._home) or self.default.for_rate(CorpusRecord.read(self.dir).rate)

@@ -1,5 +1,6 @@
 """A corpus becomes data/{train,dev,test,lang}, with a record of what was found and how it is scored."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +15,9 @@ from ..corpora import language, setup, speechocean, timit
 from ..corpora.folder import TEXT, read_folder
 from ..corpora.kinds import AUDIO, kind_of, walk
 from ..corpora.lexicon import read_lexicon
-from ..corpora.manifests import manifest_files, read_manifests
+from ..corpora.manifests import named_files, read_manifests
 from ..corpora.record import SETS, Corpus, CorpusRecord
-from ..corpora.text import UNKNOWN
+from ..corpora.text import BRACKETED, UNKNOWN
 from ..corpora.timit_sample import sample_dir
 from ..corpora.utterances import Skips, usable, write_sets
 from ..kaldi.data import DataDir
@@ -52,11 +53,9 @@ class Preparation(Step):
             return setup.signatures(root)
         if kind == "speechocean762":
             return digests(root, *speechocean.LISTS)
-        if kind == "manifests":
-            return {path.name: digest(path) for path in manifest_files(root)}
         paths = (folder / name for folder, names in walk(root) for name in names)
-        wanted = (path for path in paths if path.suffix.lower() in {*AUDIO, *TEXT})
-        return [(str(path), path.exists() and (path.stat().st_size, path.stat().st_ctime_ns)) for path in wanted]
+        wanted = named_files(root) if kind == "manifests" else (p for p in paths if p.suffix.lower() in {*AUDIO, *TEXT})
+        return [(str(p), os.path.exists(p) and (p.stat().st_size, p.stat().st_ctime_ns)) for p in wanted]
 
     def make(self, work: Work) -> None:
         corpus, kind, skips = self.corpus, kind_of(self.corpus.path), Skips()
@@ -165,7 +164,12 @@ class Preparation(Step):
             if self.corpus.lm or not (lang / "G.fst").exists():
                 in_lm = language.write_grammar(work, lang, sets["train"], self.corpus.lm)
         notes = record.notes + language.report_missing(sets, in_lexicon, in_lm, work.out)
-        words = Convention.ignoring({*silent_words(lang), UNKNOWN})
+        tokens = {
+            *read_table(lang / "words.txt"),
+            *(w for data in sets.values() for t in data.text.values() for w in t),
+        }
+        noises = {token for token in tokens - {"<eps>", "<s>", "</s>"} if re.fullmatch(BRACKETED, token)}
+        words = Convention.ignoring({*silent_words(lang), UNKNOWN, *noises})
         scoring = {"words": words, "characters": replace(words, characters=True)}
         return replace(record, units="words", notes=notes, conventions=_as_json(scoring))
 

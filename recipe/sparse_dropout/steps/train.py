@@ -129,6 +129,8 @@ class Training(DeviceStep):
         if self.init:
             earlier = Hybrid(self.init).info
             check_same_features(work, features[0], earlier, self.init)
+            if earlier.pipeline["fmllr"] and not info.pipeline["fmllr"]:
+                say(f"  without fMLLR, as {self._gmm} is not the GMM of {self.init}; --feats-like names that one")
             outside = dict.fromkeys([*info.outside_data, *earlier.outside_data, self.init.resolve().name])
             info = replace(info, outside_data=list(outside))
         check_size(self.config, work.resources.device, info.dim, info.pdfs)
