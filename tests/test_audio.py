@@ -223,3 +223,9 @@ def test_a_telephone_codec_is_read(audio_setup):
     before = features(audio_setup)[KEY]
     rewrite(audio_setup, lambda samples: samples, WAV, subtype="GSM610")
     assert np.corrcoef(features(audio_setup)[KEY][: len(before), 1], before[:, 1])[0, 1] > 0.9
+
+
+def test_a_recorders_unwritten_last_buffer_is_no_fault(audio_setup):
+    before = features(audio_setup)[KEY]
+    (audio_setup / WAV).write_bytes((audio_setup / WAV).read_bytes()[:-726])
+    assert np.array_equal(features(audio_setup)[KEY][:100], before[:100])

@@ -17,6 +17,7 @@ PIECE_SECONDS = 30
 PAUSE_SECONDS = 0.2
 HEADER_BYTES = 4096
 STREAMED_SIZE = 0x7FFF0000  # from here up, a size in a header means "not known"
+LOST_SECONDS, LOST_SHARE = 0.1, 0.03  # some recorders count a last buffer or two that they never write
 LOUDEST_FLOAT = 16  # floats should end at 1; an edit may take them a little over
 FLOOR_BLOCK, SILENT_DEVIATION = 100, 0.5  # in samples, and in steps of 16-bit audio
 
@@ -113,7 +114,8 @@ def _is_cut_short(file: soundfile.SoundFile, header: bytes) -> bool:
     sizes = re.findall(
         r"(?im)^\s*(?:data|SSND|Data Size|riff(?= : .*\nwave\n))\s*: (\d+) \(should be (\d+)", file.extra_info
     )
-    return any(int(found) + 8 < int(declared) < STREAMED_SIZE for declared, found in sizes)
+    allowed = 1 + min(LOST_SHARE, LOST_SECONDS * file.samplerate / max(file.frames, 1))
+    return any(int(found) * allowed + 8 < int(declared) < STREAMED_SIZE for declared, found in sizes)
 
 
 def with_noise_floor(samples: np.ndarray) -> np.ndarray:
