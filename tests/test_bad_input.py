@@ -8,6 +8,7 @@ import pytest
 from helpers import CPU, QUICK, change_features, copy, decoding, edit, finetuning, history, kaldi, step
 from sparse_dropout import load_model
 from sparse_dropout.core.errors import Error
+from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.nnet.store import load_tensors, save_tensors
 from sparse_dropout.report.scoring import read_transcripts
 from sparse_dropout.steps.hybrid import Hybrid, forward
@@ -24,7 +25,7 @@ def decode(setup, model, graph="exp/gmm/graph", **options):
 
 def run_forward(setup, model, wspecifier=None):
     hybrid = Hybrid(model)
-    forward(hybrid, hybrid.features(setup / "data/test", None), wspecifier or f"ark:{setup}/out.ark", CPU)
+    forward(hybrid, hybrid.features(DataDir(setup / "data/test")), wspecifier or f"ark:{setup}/out.ark", CPU)
 
 
 def test_an_alignment_of_the_wrong_length(setup):
