@@ -208,7 +208,7 @@ def test_the_network_starts_as_the_dbn(setup, smoke):
     network = finetuning(
         setup, dbn=smoke / "exp/dbn", overrides=["network.hidden_layers=2", "network.hidden_units=128"]
     )
-    frames = SimpleNamespace(dim=39, label_counts=torch.ones, mean=None, std=None, device="cpu")
+    frames = SimpleNamespace(dim=39, label_counts=torch.ones, mean=torch.zeros(39), std=torch.ones(39), device="cpu")
     start, dbn = network._initial_network(frames, 183), load_tensors(smoke / "exp/dbn")
     assert torch.equal(start.mean, dbn["mean"])
     for number, layer in enumerate(start.encoder.layers[:2]):
