@@ -25,6 +25,7 @@ from sparse_dropout.corpora.parts import divide
 from sparse_dropout.corpora.record import SETS, Corpus, CorpusRecord
 from sparse_dropout.corpora.text import letters_of, words_of
 from sparse_dropout.corpora.utterances import Skips
+from sparse_dropout.kaldi.align import graph_commands
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.wavs import Wavs
 from sparse_dropout.report.scoring import Convention, read_transcripts
@@ -358,3 +359,12 @@ def test_a_noise_that_the_lexicon_lists_is_not_scored(folder, tmp_path):
     prepare(folder, tmp_path / "data", lexicon=tmp_path / "lexicon")
     scored = Convention(**CorpusRecord.read(tmp_path / "data").conventions["words"])
     assert scored(["[laughter]", "come", "in"]) == ["come", "in"]
+
+
+def test_a_new_word_in_every_dev_utterance_is_no_fault_but_a_lang_of_other_words_is(words, tmp_path, work):
+    dev, lang, gmm = copy(words / "work/data/dev", tmp_path / "dev"), words / "work/data/lang", words / "work/exp/gmm"
+    edit(dev / "text", lambda lines: [f"{line} zzz" for line in lines])
+    assert graph_commands(work, DataDir(dev), lang, gmm / "tree", gmm / "final.mdl", [list(DataDir(dev).text)])
+    edit(dev / "text", lambda lines: [f"{line.split()[0]} zzz" for line in lines])
+    with pytest.raises(Error, match="Is it the right lang"):
+        graph_commands(work, DataDir(dev), lang, gmm / "tree", gmm / "final.mdl", [])

@@ -151,3 +151,13 @@ def test_words_and_their_times(an4, tmp_path):
     assert Score.of({key: references[key] for key in found}, found, Convention()).rate < 50
     for path, transcript in timed.items():
         assert 0 <= transcript.words[0].start < transcript.words[-1].end <= soundfile.info(path).duration
+
+
+def test_by_speaker_gives_what_decoding_gave(smoke, tmp_path):
+    for wav in smoke.glob("data/dev/wav/*.wav"):
+        (tmp_path / wav.name[:5]).mkdir(exist_ok=True)
+        (tmp_path / wav.name[:5] / wav.name).symlink_to(wav)
+    decoded = read_transcripts(smoke / "exp/gmm/decode_dev/hyp.txt")
+    lines = step("transcribe", "--by-speaker", smoke / "exp/gmm", tmp_path).stdout.splitlines()
+    found = {key: phones for key, *phones in map(str.split, lines)}
+    assert Score.of(decoded, found, Convention({"h#": ""})).rate < 3

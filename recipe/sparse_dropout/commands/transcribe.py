@@ -23,6 +23,8 @@ def main(invocation: Invocation) -> None:
     form.add_argument("--ctm", action="store_true", help="a line a word: file, channel, start, duration, word")
     form.add_argument("--json", action="store_true", help="a line of JSON a file, with its words and their times")
     parser.add_argument("--lm-weight", type=_weight, metavar="W", help="(the one that was best on dev)")
+    meaning = "the files of each folder are one speaker's, which helps with short files"
+    parser.add_argument("--by-speaker", action="store_true", help=meaning)
     add_code_option(parser)
     args = parser.parse_args(invocation.arguments)
     graph = args.audio.pop(0) if len(args.audio) > 1 and (args.audio[0] / "words.txt").exists() else None
@@ -31,7 +33,8 @@ def main(invocation: Invocation) -> None:
 
     files = audio_files(args.audio)
     model = Recognizer(args.model_dir, graph, lm_weight=args.lm_weight, code=args.code, resources=resources(args))
-    results, failed = model.transcribe_all(list(map(Audio, files)), with_times=args.ctm or args.json), 0
+    recordings = [Audio(file, speaker=str(file.parent) if args.by_speaker else None) for file in files]
+    results, failed = model.transcribe_all(recordings, with_times=args.ctm or args.json), 0
     for file, key, result in zip(files, keys_of(files), results, strict=True):
         if isinstance(result, Error):
             say(f"error: {result}")

@@ -14,6 +14,7 @@ from .search import Source
 
 SCALES = "--transition-scale=1.0 --acoustic-scale=0.1 --self-loop-scale=0.1"  # as in Kaldi's scripts
 UTTERANCES_PER_JOB = 160
+MOST_UNKNOWN_WORDS = 0.8
 
 
 def lang_inputs(lang: Path) -> dict[str, str]:
@@ -29,9 +30,11 @@ def graph_commands(
     unknown = [key for key, text in data.text.items() if not words.keys() >= set(text)]
     fault = f"of {data.path} have words that {lang / 'words.txt'} lacks"
     oov = words.get(read_text(lang / "oov.txt").strip()) if (lang / "oov.txt").exists() else None
-    tolerate(
-        unknown, len(data.text), fault, "these count as oov.txt's word", "Is it the right lang?", 0.9 if oov else 0
-    )
+    tokens = [word for text in data.text.values() for word in text]
+    # After little training text, nearly every utterance may have a new word; with the wrong lang, nearly all words are.
+    plausible = oov and sum(word not in words for word in tokens) <= MOST_UNKNOWN_WORDS * len(tokens)
+    outcome, remedy = "these count as oov.txt's word", "Is it the right lang?"
+    tolerate(unknown, len(data.text), fault, outcome, remedy, share=1 if plausible else 0)
     folder, commands = work.folder(), []
     for number, part in enumerate(parts):
         table = {key: " ".join(words.get(word) or str(oov) for word in data.text[key]) for key in part}

@@ -1,4 +1,4 @@
-"""Some recordings as a Kaldi data directory. Each is a speaker, so that no file's result depends on the others."""
+"""Some recordings as a Kaldi data directory. Unless told, each is a speaker, and independent of the others."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +27,7 @@ class Audio:
     rate: int | None = None
     start: float = 0.0
     end: float | None = None
+    speaker: str | None = None  # recordings of one speaker share a mean and a transform
 
     def __str__(self) -> str:
         name = str(self.source) if isinstance(self.source, str | PathLike) else "the audio"
@@ -107,7 +108,9 @@ class Batch:
         )
         if keep_audio:
             write_table(folder / "wav.scp", {key: folder / f"{key}.wav" for key in self.pieces})
-        write_speakers(folder, {key: key.partition("-")[0] for key in self.pieces})
+        first: dict[str | int, int] = {}
+        speakers = [first.setdefault(each.speaker or number, number) for number, each in enumerate(recordings)]
+        write_speakers(folder, {key: f"{speakers[piece.recording]:07}" for key, piece in self.pieces.items()})
         self.data = DataDir(folder, shown=Path(str(recordings[0]) if len(recordings) == 1 else "the audio"))
 
     def _cut(
