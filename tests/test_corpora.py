@@ -14,7 +14,7 @@ import pytest
 import soundfile
 from praatio import textgrid
 
-from helpers import CPU, ROOT, SMALL_SAT, SMOKE, copy, kaldi, recipe, results, settings, steps_run, tree
+from helpers import CPU, ROOT, SMALL_SAT, SMOKE, copy, edit, kaldi, recipe, results, settings, steps_run, tree
 from sparse_dropout.commands.common import Invocation
 from sparse_dropout.commands.run import parse
 from sparse_dropout.core.errors import Error
