@@ -13,11 +13,11 @@ MOST_MALFORMED = 0.2
 RESERVED = re.compile(r"<eps>|#\d+")
 
 
-def _has_figures(row: list[str]) -> bool:
+def _has_figures(after_word: list[str]) -> bool:
     """All of MFA's, some of which a spreadsheet may have turned from 1.0 into 1."""
-    figures = row[1 : 1 + MOST_NUMBERS]
+    figures = after_word[:MOST_NUMBERS]
     numeric = all(re.fullmatch(r"\d*\.?\d+(e-?\d+)?", figure) for figure in figures)
-    return len(row) > 1 + MOST_NUMBERS and numeric and "." in "".join(figures[1:])
+    return len(after_word) > MOST_NUMBERS and numeric and "." in "".join(figures[1:])
 
 
 def read_lexicon(path: Path, skips: Skips) -> Lexicon:
@@ -30,11 +30,10 @@ def read_lexicon(path: Path, skips: Skips) -> Lexicon:
     # In X-SAMPA a phone may be a digit, so a bare 1 is a probability only where nearly every line has one.
     weighted = sum(bool(re.fullmatch(r"[\d.e-]+", "".join(row[1:2]))) for row in rows.values()) > 0.9 * len(rows)
     number_form = re.compile(r"\d*\.\d+(e-?\d+)?|\d\.?e-?\d+" + (r"|\d+" if weighted else ""))
-    has_all = {number for number, row in rows.items() if _has_figures(row)}
     lexicon: Lexicon = {}
     malformed = []
     for number, (word, *phones) in rows.items():
-        count = MOST_NUMBERS if number in has_all else int(bool(phones and number_form.fullmatch(phones[0])))
+        count = MOST_NUMBERS if _has_figures(phones) else int(bool(phones and number_form.fullmatch(phones[0])))
         while count < len(phones) and re.fullmatch(r"\d*\.\d+", phones[count]):
             count += 1
         figures, phones = list(map(float, phones[:count])), phones[count:]

@@ -14,7 +14,7 @@ from ..kaldi.data import DataDir
 from ..nnet.board import check_installed
 from ..report.entry import Entry
 from ..steps.decode import decoding_steps
-from ..steps.encode import check_audio, encoder_for
+from ..steps.encode import audio_of, encoder_for
 from ..steps.on_device import check_size
 from ..steps.pretrain import Pretraining, dbn_settings
 from ..steps.train import Labelled, Training
@@ -63,7 +63,7 @@ class Experiment:
     def check_audio(self, sets: Sequence[Path]) -> None:
         if any(system.config.on_encoder for system in self.systems):
             for data in sets:
-                check_audio(DataDir(data))
+                audio_of(DataDir(data))
 
     def uses_dbn(self, config: Config) -> bool:
         if not config.pretrain.enabled or config.on_encoder:

@@ -72,12 +72,10 @@ def parts(data: DataDir) -> list[Sequence[str]]:
     return shards(list(data.utt2spk), UTTERANCES_PER_JOB)
 
 
-def check_aligned(data: DataDir, ali_dir: Path, aligned: set[str]) -> int:
-    """Returns how many are not."""
+def check_aligned(data: DataDir, ali_dir: Path, aligned: set[str]) -> None:
     lost = [key for key in data.utt2spk if key not in aligned]
     fault = f"of {data.path} have no alignment in {ali_dir}"
     tolerate(lost, len(data.utt2spk), fault, "training skips them", "Do the alignments and transcripts fit this data?")
-    return len(lost)
 
 
 def alignment_inputs(ali_dir: Path) -> list[object]:

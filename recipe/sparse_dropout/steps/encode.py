@@ -35,10 +35,12 @@ def encoder_for(config: Config, place: str | None = None) -> EncoderFiles:
     return files
 
 
-def check_audio(data: DataDir) -> None:
+def audio_of(data: DataDir) -> Wavs:
     if not data.has("wav.scp"):
         raise Error(f"pretrained features are made from audio, and {data} has no wav.scp whose recordings can be found")
-    Wavs(data).entries, Wavs(data).segments  # noqa: B018 (reading them checks them)
+    wavs = Wavs(data)
+    wavs.entries, wavs.segments  # noqa: B018 (reading them checks them)
+    return wavs
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ class Encoded:
 
     @cached_property
     def wavs(self) -> Wavs:
-        check_audio(self.data)
-        return Wavs(self.data)
+        return audio_of(self.data)
 
     def encoder_inputs(self) -> list[object]:
         settings = sorted(set(self.config.features.layers)), self.config.precision, self.front_end.rate

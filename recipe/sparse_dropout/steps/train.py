@@ -90,11 +90,12 @@ class Training(DeviceStep):
     def _init_inputs(self) -> dict[str, object]:
         if not self.init:
             return {}
-        theirs, ours = Hybrid(self.init).info.config.flat(), self.config.flat()
+        earlier = Hybrid(self.init)
+        theirs, ours = earlier.info.config.flat(), self.config.flat()
         fixed = (key for key in ours if key.startswith(("network.", "features.")) and key not in self.code)
         if key := next((key for key in fixed if ours[key] != theirs[key]), None):
             raise Error(f"{self.init} has {key}={shown(theirs[key])}, and cannot go on with {shown(ours[key])}")
-        return {"initial model": Hybrid(self.init).inputs()}
+        return {"initial model": earlier.inputs()}
 
     def inputs(self) -> dict[str, object]:
         start, sources = self._init_inputs(), self._features()
