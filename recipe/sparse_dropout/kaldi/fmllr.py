@@ -18,6 +18,7 @@ from .search import Search, gmm_sources
 LM_WEIGHT, BEAM = 10.0, 8.0
 UTTERANCES_PER_JOB = 50
 SILENCE_WEIGHT = 0.01
+SOLVING = "--spk2utt=ark:spk2utt", "--fmllr-num-iters=10"  # Kaldi's 40 take twice as long, for the same fit
 FEWEST_FRAMES = 500  # Kaldi estimates nothing from fewer, so such a speaker need not be decoded
 
 
@@ -49,7 +50,7 @@ def estimate(
         weigh = "ali-to-post ark:ali ark:- | weight-silence-post {} {} {} ark:- ark:-"
         per_gaussian = sh(" | gmm-post-to-gpost {} ark:now ark,s,cs:- ark:gpost", aligner)
         # A speaker with too little speech gets a transform that changes nothing.
-        solve = sh("gmm-est-fmllr-gpost --spk2utt=ark:spk2utt {} ark,o:plain ark,o:gpost ark:trans", model)
+        solve = sh("gmm-est-fmllr-gpost {} {} ark,o:plain ark,o:gpost ark:trans", SOLVING, model)
         lines = sh("cd {}", here), f"{now} >now; {plain} >plain"
         counted = may_do_none(sh(weigh, SILENCE_WEIGHT, silence, aligner) + per_gaussian)
         return "\n".join([*lines, counted, may_do_none(solve), "rm now plain gpost"])

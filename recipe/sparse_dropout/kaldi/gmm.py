@@ -3,7 +3,6 @@
 tied.py has the systems that build on this one.
 """
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from .models import copy_files, info
 
 UTTERANCES_PER_JOB = 160
 FRAMES_PER_GAUSSIAN = 250  # a small model needs little data, so the monophones' early passes see only some shards
-MIN_FRAMES = 250_000
 
 
 class GmmTraining:
@@ -46,7 +44,7 @@ class GmmTraining:
     def realigns(self, number: int) -> bool:
         raise NotImplementedError
 
-    def jobs_for(self, number: int, gaussians: int) -> Sequence[int]:
+    def jobs_for(self, number: int) -> Sequence[int]:
         return self.jobs
 
     def before_pass(self, number: int) -> None:
@@ -57,11 +55,11 @@ class GmmTraining:
 
     def train(self) -> None:
         self.start()
-        pdfs = gaussians = info(self.work, self.work.out)["pdfs"]
+        pdfs = info(self.work, self.work.out)["pdfs"]
         with progress("GMM", self.passes) as report:
             for number in range(self.passes):
                 self.before_pass(number)
-                jobs = self.jobs_for(number, gaussians)
+                jobs = self.jobs_for(number)
                 self.run_jobs("pass", [self._count(job, number) for job in jobs])
                 gaussians = self.gaussians(number, pdfs)
                 options = [f"--mix-up={gaussians}", "--power=0.25", f"--min-gaussian-occupancy={10 if number else 3}"]
@@ -124,7 +122,7 @@ class Monophones(GmmTraining):
         run(self.work, "init", sh(script, feats, sets, feats, topo, self.model, self.tree))
         self.compile_graphs()
         evenly = "align-equal-compiled ark:{} ark:{} ark,t:{}"
-        jobs = self.jobs_for(0, info(self.work, self.work.out)["pdfs"])
+        jobs = self.jobs_for(0)
         self.run_jobs(
             "even", [sh(evenly, *(self.file(kind, job) for kind in ("graphs", "feats", "ali"))) for job in jobs]
         )
@@ -138,8 +136,8 @@ class Monophones(GmmTraining):
         # Alignments settle sooner than the Gaussians do.
         return number > 0 and (number < self.passes * self.REALIGNING or number % 2 == self.passes % 2)
 
-    def jobs_for(self, number: int, gaussians: int) -> Sequence[int]:
+    def jobs_for(self, number: int) -> Sequence[int]:
         if number >= self.passes - 2:
             return self.jobs
-        share = max(MIN_FRAMES, gaussians * FRAMES_PER_GAUSSIAN) / self.frames
-        return self.jobs[: 2 * math.ceil(len(self.jobs) * share / 2)]
+        share = self.settings.gaussians * FRAMES_PER_GAUSSIAN / self.frames
+        return self.jobs[: 2 * max(1, round(len(self.jobs) * share / 2))]

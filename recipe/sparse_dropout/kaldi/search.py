@@ -83,9 +83,7 @@ class Search:
 
         def script(job: int, source: Source) -> str:
             lines, program = [], "decode-faster-mapped"
-            if source.features and len(weights) > 2:  # score every pdf once, for all the searches
-                lines = [source.features + sh(" | gmm-compute-likes {} ark:- ark:{}", self.model, source.archive)]
-            elif source.features:
+            if source.features:  # a search scores only the pdfs that it reaches: ten times quicker than all of them
                 lines, program = [source.features + sh(" >{}", source.archive)], "gmm-decode-faster"
             for weight in weights:
                 options = [f"--acoustic-scale={1 / weight}", f"--beam={beam}", f"--max-active={MAX_ACTIVE}"]

@@ -12,14 +12,14 @@ from .features import Features
 from .gmm import GmmTraining
 from .jobs import run, sh
 
-LDA_DIM, SPLICE = 40, ("--left-context=3", "--right-context=3")
+LDA_DIM, SPLICE = 40, ("--left-context=4", "--right-context=4")
 GROWING = 0.75  # the share of the passes that add Gaussians
 
 
 def sizes(frames: int) -> tuple[int, int]:
-    """Tied states and Gaussians: in proportion up to three hours of speech, and more slowly beyond."""
+    """Tied states and Gaussians. Kaldi's recipes have over twice the Gaussians, which do worse on new speakers."""
     millions = frames / 1e6
-    return round(2500 * min(millions, millions**0.2)), round(15_000 * min(millions, millions**0.3))
+    return round(1400 * min(millions**0.75, millions**0.3)), round(6000 * min(millions**0.75, millions**0.5))
 
 
 class Triphones(GmmTraining):
@@ -140,6 +140,10 @@ class SpeakerAdapted(Triphones):
 
     def first_features(self) -> Features:
         return self._adapted(self.earlier_model)
+
+    def realigns(self, number: int) -> bool:
+        """Before each new set of transforms, and once more."""
+        return number in (self.passes // 4 - 1, self.passes // 2 - 1, self.passes * 3 // 4)
 
     def before_pass(self, number: int) -> None:
         if number > 1 and self.transforms_features(number):
