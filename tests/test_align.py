@@ -11,6 +11,8 @@ from praatio import textgrid
 from helpers import QUICK, call, copy, decoding, edit, results, step
 from sparse_dropout import Error, Recognizer
 from sparse_dropout.corpora.text import letters_of, words_of
+from sparse_dropout.kaldi.frontend import FrontEnd
+from sparse_dropout.recognizer.edges import sharpened
 
 
 def labels(sample, stem):
@@ -29,11 +31,30 @@ def test_phone_times_are_near_timits_own(smoke, sample, system):
             soundfile.info(sample / f"{stem}.wav").duration, abs=1e-3
         )
         errors += list(np.array([phone.end for phone in found.phones[:-1]]) - edges)
-    assert np.mean(np.abs(errors) <= 0.02) > 0.6 and abs(np.median(errors)) < 0.008
+    assert np.mean(np.abs(errors) <= 0.02) > 0.8 and abs(np.median(errors)) < 0.008
     with pytest.raises(Error, match="has XX, which .* lacks"):
         model.align(sample / f"{stem}.wav", "h# XX h#")
     with pytest.raises(Error, match="does not fit its audio"):
         model.align(sample / f"{stem}.wav", "aa " * 500)
+
+
+def test_boundaries_move_to_where_the_sound_changes_and_keep_their_order():
+    draw, front_end = np.random.default_rng(0), FrontEnd(())
+    steps = np.repeat(draw.normal(scale=10, size=(3, 13)), [12, 20, 8], axis=0)
+    assert sharpened([0, 10, 34, 40], steps, front_end) == pytest.approx({0: 0, 10: 12, 34: 32, 40: 40}, abs=0.1)
+    for _ in range(200):
+        edges = [0, *np.cumsum(draw.choice([1, 2, 3, 10, 500], size=draw.integers(1, 8))).tolist()]
+        features = draw.normal(size=(edges[-1], 13)) * draw.choice([0, 1, 100], size=(edges[-1], 1)) * draw.integers(2)
+        moved = list(sharpened(edges, features, front_end).values())
+        assert moved[0] == 0 and moved[-1] == edges[-1] and (np.diff(moved) > 0).all()
+
+
+def test_the_transcript_of_another_recording_is_named(words, capsys):
+    model, folder = Recognizer(words / "work/exp/dropout0.2"), words / "corpus/faem0"
+    assert not model.align(folder / "sa1.wav", (folder / "sa1.txt").read_text()).doubtful
+    assert "sound like" not in capsys.readouterr().err
+    assert model.align(folder / "sa1.wav", (folder / "sa2.txt").read_text()).doubtful
+    assert "sa1.wav does not sound like its transcript" in capsys.readouterr().err
 
 
 def test_a_folder_of_typed_sentences_gives_ctm_and_textgrids(words, sample, tmp_path):

@@ -14,7 +14,9 @@ from sparse_dropout import Error, Recognizer, load_model
 from sparse_dropout.core.settings import load
 from sparse_dropout.nnet import loop
 from sparse_dropout.nnet.network import Network
+from sparse_dropout.nnet.start import take_network
 from sparse_dropout.steps.export import Export
+from sparse_dropout.steps.hybrid import Hybrid
 from sparse_dropout.steps.train import Labelled, Training
 
 SMALL = ["network.hidden_layers=2", "network.hidden_units=48", "finetune.max_epochs=3", "finetune.batch_size=300"]
@@ -106,4 +108,19 @@ def test_another_tree_gets_a_new_output_layer_over_the_old_network(setup, words)
     Training(dir=setup / "second", init=setup / "first", config=config("finetune.max_epochs=2"), **common).run(CPU)
     first, second = (load_model(setup / name).encoder for name in ("first", "second"))
     assert second.output.out_features != first.output.out_features
-    assert torch.cosine_similarity(first.first.weight.flatten(), second.first.weight.flatten(), dim=0) > 0.7
+    assert torch.cosine_similarity(first.spread.weight.flatten(), second.spread.weight.flatten(), dim=0) > 0.7
+    assert Hybrid(setup / "second").pipeline.fmllr and (setup / "second/gmm/final.alimdl").exists()
+
+
+@pytest.mark.parametrize("kind", ["mlp", "tdnn"])
+def test_a_continued_network_is_fitted_to_features_that_are_a_linear_map_of_its_own(setup, kind):
+    chosen = config(f"network.kind={kind}", "finetune.max_epochs=2")
+    replace(training(setup, "first"), config=chosen).run(CPU)
+    first, draw = load_model(setup / "first"), np.random.default_rng(0)
+    noise = draw.normal(size=(400, 39))
+    old = ((noise - noise.mean(0)) * first.std.numpy() + first.mean.numpy()).astype(np.float32)
+    new = (old @ draw.normal(size=(39, 45)) + 3).astype(np.float32)
+    second = Network(chosen, 45, len(first.log_priors)).eval()
+    second.mean, second.std = torch.tensor(new.mean(0)), torch.tensor(new.std(0))
+    take_network(second, setup / "first", chosen, {}, same_tree=True, bridge=(new, old))
+    assert (second(new) - first(old)).abs().max() < 0.01

@@ -29,6 +29,7 @@ from helpers import (
 from sparse_dropout.core.errors import Error
 from sparse_dropout.core.settings import load
 from sparse_dropout.report.scoring import rates, read_transcripts
+from sparse_dropout.steps import decode
 from sparse_dropout.steps.gmm import GraphMaking
 
 FAST = *TINY, *QUICK_LATTICES, *settings(pretrain__enabled="false", decode__min_lmwt=4, decode__max_lmwt=4)
@@ -122,6 +123,18 @@ def test_the_search_goes_on_until_the_best_weight_is_inside(setup, grid):
     )
     tried = sorted(map(float, rates(setup / "d")))
     assert tried[0] < float(found.setting) < tried[-1] and not grid[0] <= float(found.setting) <= grid[1]
+
+
+def test_on_a_large_set_only_the_weights_near_the_best_are_searched(setup, monkeypatch):
+    def decoded(name):
+        config = load([], ["best_path.lm_weights=[1, 2, 4, 8, 16, 32]"])
+        decoding(setup / "exp/gmm/graph", setup / "data/dev", setup / "exp/gmm", setup / name, config, best_path=True)
+        return rates(setup / name)
+
+    everything = decoded("all")
+    monkeypatch.setattr(decode, "PILOT_UTTERANCES", 4)
+    some = decoded("some")
+    assert some.items() < everything.items() and min(some.values()) == min(everything.values())
 
 
 def test_so_it_does_on_lattices_and_test_takes_that_weight(setup):

@@ -14,7 +14,7 @@ def main(invocation: Invocation) -> None:
     parser = invocation.parser(about, "data-train", "data-cv", "lang", "ali-train", "ali-cv", "model-dir")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--dbn", type=path, metavar="DBN_DIR", help="start from this DBN, and use its feature pipeline")
-    meaning = "continue this model, with its feature pipeline and, unless others are given, its settings"
+    meaning = "continue this model, with its settings unless others are given"
     start.add_argument("--init", type=path, metavar="MODEL_DIR", help=meaning)
     features = parser.add_mutually_exclusive_group()
     features.add_argument("--raw-feats", action="store_true", help="take features as they are, not as the GMM did")

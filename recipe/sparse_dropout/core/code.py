@@ -3,10 +3,11 @@
 import hashlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -15,6 +16,7 @@ from .config import Config
 from .errors import Error
 
 T = TypeVar("T")
+Name = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ def blaming(codes: Iterable[Code]) -> Iterator[None]:
         if not theirs:
             raise
         raise Error(f"{theirs[-1].filename}:{theirs[-1].lineno}: {type(error).__name__}: {error}") from error
+
+
+def read_code(code: Name | Sequence[Name] | None) -> list[Code]:
+    names = [code] if isinstance(code, str | PathLike) else code or []
+    return [Code.read(Path(name)) for name in names]
 
 
 def named_code(config: Config) -> dict[str, Code]:

@@ -90,9 +90,14 @@ def check_graph(work: Work, graph: Path, model_dir: Path) -> None:
         check_same_tree(home, model_dir)
 
 
-def pdf_phones(work: Work, model_dir: Path) -> dict[int, str]:
-    listing = run(work, "phones", sh("show-transitions {} {}", model_dir / "phones.txt", model_dir / "final.mdl"))
-    return {
-        int(pdf): re.sub(r"_[BEIS]$", "", phone)
-        for phone, pdf in re.findall(r"phone = (\S+) hmm-state = \d+ \S*pdf = (\d+)", listing)
-    }
+def without_position(phone: str) -> str:
+    return re.sub(r"_[BEIS]$", "", phone)
+
+
+def phone_pdfs(work: Work, model_dir: Path, lang: Path) -> dict[str, list[int]]:
+    """The pdfs of each phone, wherever it stands in a word. Phones may share some."""
+    listing = run(work, "phones", sh("show-transitions {} {}", lang / "phones.txt", model_dir / "final.mdl"))
+    found: dict[str, set[int]] = {}
+    for phone, pdf in re.findall(r"phone = (\S+) hmm-state = \d+ \S*pdf = (\d+)", listing):
+        found.setdefault(without_position(phone), set()).add(int(pdf))
+    return {phone: sorted(pdfs) for phone, pdfs in found.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ..core.code import Code
@@ -13,6 +14,8 @@ from .mlp import Mlp
 from .network import Network
 from .pretrain import start_from_dbn
 from .store import load_network, load_tensors
+
+Bridge = tuple[np.ndarray, np.ndarray]  # the same frames in the new features, and in an earlier network's
 
 
 def new_network(config: Config, frames: Frames, pdfs: int, code: Mapping[str, Code]) -> Network:
@@ -33,17 +36,33 @@ def take_dbn(network: Network, folder: Path) -> None:
     start_from_dbn(network.encoder, dbn)
 
 
-def take_network(network: Network, folder: Path, config: Config, code: Mapping[str, Code], same_tree: bool) -> None:
-    """With another tree, the output layer stays new."""
+def take_network(
+    network: Network, folder: Path, config: Config, code: Mapping[str, Code], same_tree: bool, bridge: Bridge | None
+) -> None:
+    """With another tree, the output layer stays new. With a `bridge`, the input layer is made to suit new features."""
     earlier = load_network(folder, code.values())
-    _check_dim(network, len(earlier.mean), folder)
-    network.mean, network.std = earlier.mean, earlier.std
     ours, theirs = network.encoder.state_dict(), earlier.encoder.state_dict()
-    if not same_tree:  # in any kind of network, the output layer is whatever would grow with one more pdf
+
+    def growing(dim: int = 0, pdfs: int = 0) -> list[str]:
+        """In any kind of network, the input and output layers are what would grow with one more feature or pdf."""
         with torch.random.fork_rng([]):
-            larger = Network(config, len(network.mean), len(network.log_priors) + 1, code).encoder.state_dict()
-        theirs = {name: tensor for name, tensor in theirs.items() if larger[name].shape == ours[name].shape}
-    network.encoder.load_state_dict(ours | theirs)
+            larger = Network(config, len(earlier.mean) + dim, len(earlier.log_priors) + pdfs, code).encoder.state_dict()
+        return [name for name, tensor in earlier.encoder.state_dict().items() if larger[name].shape != tensor.shape]
+
+    if bridge:
+        new, old = (
+            (torch.tensor(x) - each.mean) / each.std for x, each in zip(bridge, (network, earlier), strict=True)
+        )
+        old_from_new = torch.linalg.lstsq(new.double(), (old - old.mean(0)).double(), driver="gelsd").solution.float()
+        for name in growing(dim=1):
+            weights = theirs.pop(name)
+            if weights.ndim == 2 and weights.shape[1] % old.shape[1] == 0:  # a linear layer over a window of frames
+                theirs[name] = (weights.unflatten(1, (-1, old.shape[1])) @ old_from_new.T).flatten(1)
+    else:
+        _check_dim(network, len(earlier.mean), folder)
+        network.mean, network.std = earlier.mean, earlier.std
+    renewed = [] if same_tree else growing(pdfs=1)
+    network.encoder.load_state_dict(ours | {name: tensor for name, tensor in theirs.items() if name not in renewed})
 
 
 def _check_dim(network: Network, dim: int, folder: Path) -> None:

@@ -1,19 +1,16 @@
 """Model directories: weights in model.safetensors, everything else in model.json. Loading runs nothing from them."""
 
 from collections.abc import Iterable, Sequence
-from os import PathLike
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..core.code import Code, blaming
+from ..core.code import Code, Name, blaming, read_code
 from ..core.errors import Error
 from .info import INFO, WEIGHTS, ModelInfo
 from .network import Network
-
-Name = str | PathLike[str]
 
 
 def save_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
@@ -27,11 +24,6 @@ def load_tensors(folder: Path) -> dict[str, Tensor]:
         return safetensors.torch.load((folder / WEIGHTS).read_bytes())
     except safetensors.SafetensorError as error:
         raise Error(f"{folder / WEIGHTS} is damaged ({error}); copy or train it again") from None
-
-
-def read_code(code: Name | Sequence[Name] | None) -> list[Code]:
-    names = [code] if isinstance(code, str | PathLike) else code or []
-    return [Code.read(Path(name)) for name in names]
 
 
 def load_model(folder: Name, device: str | torch.device = "cpu", code: Name | Sequence[Name] | None = None) -> Network:

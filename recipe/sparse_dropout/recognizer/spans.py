@@ -26,6 +26,7 @@ class Transcript:
 class Alignment(Transcript):
     phones: list[Span] = field(default_factory=list)  # end to end, silences included
     unknown: list[str] = field(default_factory=list)  # words with no pronunciation, which were aligned as noise
+    doubtful: bool = False  # the network hears something else: the transcript may be of another recording
 
     def write_textgrid(self, path: Path) -> None:
         from praatio import textgrid

@@ -10,7 +10,7 @@ from ..corpora.language import SPARE_WORDS, SPELT
 from ..corpora.setup import units_of_lang
 from ..corpora.text import letters_of, spelling, words_of
 from ..kaldi.align import lang_inputs
-from ..kaldi.models import copy_files
+from ..kaldi.models import copy_files, without_position
 from ..kaldi.word_lang import compile_lexicon, placed
 
 
@@ -26,6 +26,8 @@ class Vocabulary:
         self.known = self.spellings.keys() | self.spare.keys()
         has_noise = (lang / "oov.txt").exists() and not self.are_phones
         self.noise = read_text(lang / "oov.txt").strip() if has_noise else None
+        self.pause = read_text(lang / "phones/optional_silence.txt").strip()
+        self.noise_phones = set(map(without_position, fields(read_text(lang / "phones/silence.txt")))) - {self.pause}
 
     def tokens(self, text: str) -> list[str]:
         """Phones are never normalised."""

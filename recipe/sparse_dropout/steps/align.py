@@ -13,8 +13,7 @@ from ..kaldi.features import PIPELINE_FILES, Features, Pipeline
 from ..kaldi.jobs import run, sh
 from ..kaldi.models import check_same_phones, copy_files
 from ..kaldi.search import gmm_sources
-from ..nnet.info import INFO
-from .hybrid import SAT_GMM, Hybrid
+from .hybrid import SAT_GMM, Hybrid, hybrid_in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +27,7 @@ class Alignment(Step):
     kind = "align"
 
     def _hybrid(self, device: str = "auto") -> Hybrid | None:
-        return Hybrid(self.model, self.code, device=device) if (self.model / INFO).exists() else None
+        return hybrid_in(self.model, self.code, device=device)
 
     def _pipeline(self) -> Pipeline:
         return hybrid.pipeline if (hybrid := self._hybrid()) else Pipeline.of_gmm(self.model)

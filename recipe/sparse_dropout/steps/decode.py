@@ -1,5 +1,6 @@
 """Decoding a data set with a GMM or a network: to best paths, which are scored here, or to lattices."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -15,13 +16,13 @@ from ..kaldi.data import DataDir, shards
 from ..kaldi.features import Features, Pipeline
 from ..kaldi.frontend import FrontEnd
 from ..kaldi.search import Graph, Hypotheses, Parts, Search, gmm_sources
-from ..nnet.info import INFO
-from ..report.scoring import best_of, weight_of
+from ..report.scoring import Score, best_of, weight_of
 from .encode import Encoded
-from .hybrid import Hybrid
+from .hybrid import Hybrid, hybrid_in
 from .score import FAILED, Scored, Scoring
 
 UTTERANCES_PER_JOB = 50
+PILOT_UTTERANCES = 40  # the whole grid of weights is tried on these, and only its best part on the rest
 WEIGHT_STEP, WEIGHT_RANGE = 1.25, (0.1, 100)  # for the search beyond the grid
 
 
@@ -39,9 +40,7 @@ class Decoding(Step):
     kind = "decode"
 
     def _hybrid(self, device: str = "auto") -> Hybrid | None:
-        if not (self.model / INFO).exists() and models.is_gmm(self.model):
-            return None
-        return Hybrid(self.model, self.code, self.config.precision, device)
+        return hybrid_in(self.model, self.code, self.config.precision, device)
 
     def _gmm_features(self) -> Features:
         return Features(DataDir(self.data), Pipeline.of_gmm(self.model), self.transforms)
@@ -96,28 +95,46 @@ class BestPathDecoding(Decoding, Scored):
         return super().inputs() | self.scored_inputs() | settings
 
     def make(self, work: Work) -> None:
-        (search, parts), graph, given = self._search(work), Graph(self.graph), self.given_setting()
+        (search, parts), given = self._search(work), self.given_setting()
         found: dict[str, Hypotheses] = {}
         rates: dict[str, float] = {}
-        weights = [weight_of(given)] if given else list(self.config.best_path.lm_weights)
+        grid = sorted({float(f"{weight:g}") for weight in self.config.best_path.lm_weights})  # as files are named
+        weights = [weight_of(given)] if given else self._promising(search, grid)
         while weights:
-            for weight, paths in search.best_paths(parts, weights, self.config.best_path.beam).items():
-                found[f"{weight:g}"] = {key: graph.spell(path.word_ids) for key, path in paths.items()}
+            found |= self._hypotheses(search, parts, weights)
             rates = self.score_ourselves(work.out, found)
-            weights = _beyond_the_grid(rates)
+            weights = _further_weight(rates, grid)
         setting = f"{weight_of(given):g}" if given else best_of(rates)
         self._tolerate(failed := [key for key in DataDir(self.data).utt2spk if key not in found[setting]])
         self.conclude(work.out, setting, rates, found[setting], len(failed))
 
+    def _hypotheses(self, search: Search, parts: Parts, weights: Sequence[float]) -> dict[str, Hypotheses]:
+        graph, found = Graph(self.graph), search.best_paths(parts, weights, self.config.best_path.beam)
+        return {f"{w:g}": {key: graph.spell(path.word_ids) for key, path in found[w].items()} for w in weights}
 
-def _beyond_the_grid(rates: dict[str, float]) -> list[float]:
-    """One more weight to try, if the best so far lies at an end. A single weight is taken as meant."""
-    grid = sorted(rates, key=weight_of)
-    for end, factor in (grid[-1:], WEIGHT_STEP), (grid[:1], 1 / WEIGHT_STEP):
-        if len(grid) > 1 and all(rates[end[0]] < rates[other] for other in grid if other != end[0]):
-            further = float(f"{weight_of(end[0]) * factor:.2g}")
-            return [further] if WEIGHT_RANGE[0] <= further <= WEIGHT_RANGE[1] else []
-    return []
+    def _promising(self, search: Search, grid: list[float]) -> list[float]:
+        """The weight that is best on a sample of the utterances, and its two neighbours."""
+        text = DataDir(self.data).text
+        if len(grid) <= 3 or len(text) < 3 * PILOT_UTTERANCES:
+            return grid
+        sample = {key: text[key] for key in sorted(random.Random(0).sample(list(text), PILOT_UTTERANCES))}
+        found = self._hypotheses(search, shards(list(sample), UTTERANCES_PER_JOB), grid)
+        rates = [Score.of(sample, hypotheses, self.convention()).rate for hypotheses in found.values()]
+        best = rates.index(min(rates))
+        return grid[max(0, best - 1) : best + 2]
+
+
+def _further_weight(rates: dict[str, float], grid: list[float]) -> list[float]:
+    """One more to try, if the best so far lies at an end: the grid's next, or one beyond it. One alone is as meant."""
+    best = [weight_of(setting) for setting, rate in rates.items() if rate == min(rates.values())]
+    tried = [weight_of(setting) for setting in rates]
+    if len(tried) < 2 or best not in ([min(tried)], [max(tried)]):
+        return []
+    if best == [max(tried)]:
+        further = min((w for w in grid if w > best[0]), default=float(f"{best[0] * WEIGHT_STEP:.2g}"))
+    else:
+        further = max((w for w in grid if w < best[0]), default=float(f"{best[0] / WEIGHT_STEP:.2g}"))
+    return [further] if WEIGHT_RANGE[0] <= further <= WEIGHT_RANGE[1] else []
 
 
 def decoding_steps(

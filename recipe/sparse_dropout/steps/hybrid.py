@@ -15,6 +15,7 @@ from ..kaldi.archives import Utterances, write_matrices, write_to
 from ..kaldi.data import DataDir
 from ..kaldi.features import Features, Pipeline, unnormalised_dims
 from ..kaldi.frontend import FrontEnd
+from ..kaldi.models import is_gmm
 from ..kaldi.options import checked
 from ..kaldi.search import Parts, Source
 from ..nnet.hub import EncoderFiles
@@ -134,11 +135,17 @@ class Hybrid:
             yield from outputs(self.network, utterances, posteriors, product_type(precision, self.network.mean.device))
 
     def sources(self, work: Work, features: Features | Encoded, parts: Parts) -> Iterator[Source]:
-        utterances = features.read(work, [key for part in parts for key in part])
-        return map(Source, shard_archives(work, self.outputs(utterances), parts))
+        return as_sources(work, self.outputs(features.read(work, [key for part in parts for key in part])), parts)
 
 
-def shard_archives(work: Work, matrices: Utterances, parts: Parts) -> Iterator[Path]:
+def hybrid_in(folder: Path, code: Sequence[Code] = (), precision: str = "auto", device: str = "auto") -> Hybrid | None:
+    """None for a GMM. Anything else is taken for a network, and so is refused as not being one of ours."""
+    if not (folder / INFO).exists() and (folder / "final.mdl").exists() and is_gmm(folder):
+        return None
+    return Hybrid(folder, code, precision, device)
+
+
+def as_sources(work: Work, matrices: Utterances, parts: Parts) -> Iterator[Source]:
     """An archive for each part, written only when asked for: the network runs on one while Kaldi reads another."""
     folder, pending = work.folder(), next(matrices, None)
     for number, part in enumerate(parts):
@@ -146,7 +153,7 @@ def shard_archives(work: Work, matrices: Utterances, parts: Parts) -> Iterator[P
             while pending and pending[0] <= part[-1]:
                 write_matrices(file, [pending])
                 pending = next(matrices, None)
-        yield folder / f"{number}.ark"
+        yield Source(folder / f"{number}.ark")
 
 
 def forward(

@@ -112,9 +112,8 @@ class Report(Step):
         )
         features = model.features(data, self.example.transforms or ali if model.pipeline.fmllr else None)
         ((_, posteriors),) = model.outputs(features.read(work, [key]), posteriors=True)
-        return Example(
-            system=name, utterance=key, posteriors=posteriors, labels=labels, phones=models.pdf_phones(work, model.dir)
-        )
+        phones = {pdf: phone for phone, pdfs in models.phone_pdfs(work, model.dir, model.dir).items() for pdf in pdfs}
+        return Example(system=name, utterance=key, posteriors=posteriors, labels=labels, phones=phones)
 
     def summary(self) -> str:
         text = f"{read_text(self.dir / 'RESULTS')}\nFigures are in {self.dir / 'report.html'}"

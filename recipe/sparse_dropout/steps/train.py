@@ -20,10 +20,9 @@ from ..kaldi.data import DataDir
 from ..kaldi.features import Features, Pipeline
 from ..kaldi.frontend import FrontEnd
 from ..kaldi.jobs import sh
-from ..kaldi.search import Source
 from ..nnet.info import INFO, WEIGHTS, ModelInfo, code_copy
 from .encode import Encoded, encoder_for
-from .hybrid import SAT_GMM, Hybrid, check_same_features, shard_archives
+from .hybrid import SAT_GMM, Hybrid, as_sources, check_same_features
 from .on_device import DeviceStep, check_size, describe_model, save_model
 from .pretrain import dbn_settings
 
@@ -32,6 +31,9 @@ if TYPE_CHECKING:
 
     from ..nnet.frames import Frames
     from ..nnet.network import Network
+    from ..nnet.start import Bridge
+
+BRIDGE_UTTERANCES = 500
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Training(DeviceStep):
     lang: Path
     code: Mapping[str, Code] = field(default_factory=dict)
     dbn: Path | None = None  # its pipeline is used
-    init: Path | None = None  # a trained network to continue; its pipeline is used
+    init: Path | None = None  # a trained network to continue; its pipeline is used, unless the GMM adapts to speakers
     feats_like: Path | None = None  # the GMM whose pipeline to copy, if not that of the alignments
     raw_feats: bool = False
 
@@ -60,12 +62,21 @@ class Training(DeviceStep):
     def _gmm(self) -> Path:
         return self.feats_like or self.train.ali
 
+    @property
+    def _adapts_anew(self) -> bool:
+        """A continued network is to read the fMLLR features of another GMM than its own."""
+        if not self.init or self.config.on_encoder or self.raw_feats or not models.is_gmm(self._gmm):
+            return False
+        is_its_own = digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl")
+        return Pipeline.of_gmm(self._gmm).fmllr and not is_its_own
+
     def _pipeline(self) -> Pipeline:
         if self.init:
             theirs = Hybrid(self.init).pipeline
             # Transforms fit only the GMM that they were estimated for. Unadapted features lie in much the same space.
-            adapted = theirs.fmllr and digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl")
-            return replace(theirs, fmllr=adapted)
+            if theirs.fmllr and digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl"):
+                return theirs
+            return Pipeline.of_gmm(self._gmm) if self._adapts_anew else replace(theirs, fmllr=False)
         if not self.dbn:
             return Pipeline() if self.raw_feats else Pipeline.of_gmm(self._gmm)
         made = ModelInfo.read(self.dbn, "dbn")
@@ -157,7 +168,7 @@ class Training(DeviceStep):
         config = self.config
         frames = self._frames(work, features[0], self.train.ali, device)
         held_out = self._frames(work, features[1], self.cv.ali, device)
-        network = self._initial_network(frames, info.pdfs)
+        network = self._initial_network(frames, info.pdfs, self._bridge(work, features[0]))
         for each in frames, held_out:
             each.normalise_like(network.mean, network.std)
         say(f"  {config.dropout.effective}, {frames.count:,} frames, {info.pdfs} pdfs, on {describe(device)}")
@@ -201,7 +212,19 @@ class Training(DeviceStep):
         frames.relabel(labels)
         return frames
 
-    def _initial_network(self, frames: "Frames", pdfs: int) -> "Network":
+    def _bridge(self, work: Work, features: Features | Encoded) -> "Bridge | None":
+        """Some frames as the new network reads them, and as the one that it continues did."""
+        if not (self.init and self._adapts_anew):
+            return None
+        import numpy as np
+
+        keys = list(features.data.utt2spk)
+        keys = keys[:: 1 + len(keys) // BRIDGE_UTTERANCES]
+        before = Features(features.data, replace(Hybrid(self.init).pipeline, fmllr=False))
+        new, old = (np.concatenate([matrix for _, matrix in each.read(work, keys)]) for each in (features, before))
+        return new, old
+
+    def _initial_network(self, frames: "Frames", pdfs: int, bridge: "Bridge | None" = None) -> "Network":
         from ..nnet import start
 
         network = start.new_network(self.config, frames, pdfs, self.code)
@@ -211,7 +234,7 @@ class Training(DeviceStep):
             trees = [digests(folder, "tree") for folder in (self.init, self.train.ali)]
             same_tree = bool(trees[0]) and trees[0] == trees[1] and models.same_phones(self.init, self.lang)
             say(f"  continuing {self.init}" + ("" if same_tree else ", with a new output layer for this tree"))
-            start.take_network(network, self.init, self.config, self.code, same_tree)
+            start.take_network(network, self.init, self.config, self.code, same_tree, bridge)
         return network.to(frames.device)
 
     def _realign(self, work: Work, network: "Network", source: Features | Encoded, path: Path) -> dict[str, Any]:
@@ -221,9 +244,9 @@ class Training(DeviceStep):
 
         def labels() -> dict[str, Any]:
             if not path.exists():
-                archives = shard_archives(work, outputs(network, source.read(work)), align.parts(source.data))
+                sources = as_sources(work, outputs(network, source.read(work)), align.parts(source.data))
                 model = self.train.ali / "final.mdl"
-                align.align(work, model, source.data, self.lang, map(Source, archives)).replace(path)
+                align.align(work, model, source.data, self.lang, sources).replace(path)
             return dict(align.to_pdfs(work, sh("cat {}", path), self.train.ali))
 
         return on_rank0(labels)
