@@ -177,3 +177,11 @@ def test_the_speed_command_checks_every_step_and_writes_one_file(tmp_path):
     assert [check["passed"] for check in found["checks"]] == [True] * 8 and len(list(tmp_path.iterdir())) == 1
     assert [row["work"] for row in found["speeds"]] == ["finetuning", "second_rbm", "forward"]
     assert all("Kaldi nnet1 on the CPU" in row["peers"] and not row["faults"] for row in found["speeds"])
+
+
+def test_it_times_other_networks_beside_stock_pytorch(tmp_path):
+    small = settings(network__hidden_layers=1, network__hidden_units=16)
+    words = "--config", ROOT / "conf/pretrained.toml", *small, "--rounds", 1, "--frames", 3000
+    call(sys.executable, "-m", "sparse_dropout", "speed", *words, cwd=tmp_path, environ=env(TORCH_COMPILE_DISABLE="1"))
+    training, forward = json.loads((tmp_path / "speed.json").read_text())["speeds"]
+    assert len(training["peers"]) == 2 and not training["faults"] and forward["frames_per_second"] > 0

@@ -10,7 +10,7 @@ from pipeline import Recipe
 
 
 def main():
-    rows = ["gmm", "sat", "streaming", "stages", "commands"]
+    rows = ["gmm", "sat", "streaming", "stages", "commands", "recordings"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setup", type=Path, help="a Kaldi setup with phone transcripts and alignments")
     parser.add_argument("--gmm", default="mono", help="exp/GMM_ali gives the features and the pdfs (mono)")
@@ -19,6 +19,7 @@ def main():
         "--corpus", type=lambda text: Path(text).absolute(), help="for the sat row, in the setup's place"
     )
     parser.add_argument("--options", type=shlex.split, default=[], help="more of run.sh's, for that corpus")
+    parser.add_argument("--model", help="for the recordings row: exp/MODEL, a network that reads no fMLLR features")
     parser.add_argument("--only", nargs="+", choices=rows, default=rows)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

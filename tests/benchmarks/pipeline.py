@@ -13,10 +13,12 @@ from bench import CORES, ROOT, Bench, show
 from sparse_dropout.core.files import read_table, write_table
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.install import cache_dir
+from sparse_dropout.kaldi.jobs import sh
 from sparse_dropout.kaldi.tied import SPLICE, sizes
 from sparse_dropout.report.scoring import rates
 
 TIMIT_COPIES = {"train": 38, "dev": 25, "test": 12}  # of the sample's sets, to reach TIMIT's
+FOLDER_FILES = 400
 
 
 class Recipe(Bench):
@@ -78,6 +80,39 @@ class Recipe(Bench):
         print("    dev error {:.2f}, against {:.2f}".format(*errors[:2]))
         show("Decoding dev, with the search for weights", "s", [(quick, {"steps/decode.sh": slow})])
         return print("    dev error {:.2f}, against {:.2f}".format(*errors[1:]))
+
+    def recordings(self):
+        """From a folder of audio to words, and to word times. Kaldi's scripts run the same network, exported."""
+        if not (self.args.kaldi_scripts and self.args.model):
+            return print("Transcribing and aligning: skipped without --kaldi-scripts and --model")
+        self._link_kaldis_scripts()
+        model, graph = self.setup / "exp" / self.args.model, self.setup / "exp" / self.args.gmm / "graph"
+        wavs, texts = (read_table(self.setup / "data/train" / name) for name in ("wav.scp", "text"))
+        keys = list(wavs)[:FOLDER_FILES]
+        (self.dir / "audio").mkdir()
+        for key in keys:
+            soundfile.write(self.dir / f"audio/{key}.wav", *soundfile.read(self.setup / wavs[key], dtype="int16"))
+            (self.dir / f"audio/{key}.txt").write_text(texts[key])
+        self.run("export_nnet3.py {} nnet3; mkdir -p conf; cp {}/conf/mfcc.conf conf", model, self.setup)
+
+        def features(name):
+            tables = {"wav.scp": [f"audio/{key}.wav" for key in keys], "utt2spk": keys, "spk2utt": keys}
+            for file, values in (tables | {"text": [texts[key] for key in keys]}).items():
+                write_table(self.dir / name / file, dict(zip(keys, values, strict=True)))
+            return f"steps/make_mfcc.sh --nj {CORES} {name}; steps/compute_cmvn_stats.sh {name}; "
+
+        decode = f"steps/nnet3/decode.sh --nj {CORES} --skip-scoring true --skip-diagnostics true {{}} d nnet3/decode; "
+        decode += "cat nnet3/decode/lat.*.gz | gunzip | lattice-best-path --acoustic-scale=0.1 ark:- ark,t:words"
+        align = (
+            f"steps/nnet3/align.sh --nj {CORES} --use-gpu false a {{0}} nnet3 ali; steps/get_train_ctm.sh a {{0}} ali"
+        )
+        for work, ours, theirs in (
+            ("Transcribing", sh("transcribe.py {} {} audio", model, graph), features("d") + sh(decode, graph)),
+            ("Aligning", sh("align.py {} {} audio", model, self.lang), features("a") + sh(align, self.lang)),
+        ):
+            rounds = [(self.run(ours)[0], {"Kaldi's scripts": self.run(theirs, threads=1)[0]}) for _ in range(3)]
+            show(f"{work} {len(keys)} files", "s", rounds)
+        return None
 
     def streaming(self):
         """The setup ten times over, under new ids. A tiny network makes any wait for the disk show."""

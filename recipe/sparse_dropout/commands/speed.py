@@ -25,8 +25,8 @@ def main(invocation: Invocation) -> None:
     )
     args = parser.parse_args(invocation.arguments)
     config = invocation.config(args)
-    if config.network.kind != "mlp" or config.dropout.rule:
-        raise Error("the fast steps are for the MLP with the built-in rule; other networks train by autograd")
+    if config.own_code:
+        raise Error("this times the built-in networks and rule; a model's history.json has the speed of your own")
     if args.out.exists():
         raise Error(f"{args.out} exists; move it away, or choose another --out")
     import torch

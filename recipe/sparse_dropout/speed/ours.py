@@ -19,8 +19,10 @@ from ..nnet.inference import outputs
 from ..nnet.network import Network
 from ..nnet.pretrain import RbmTask
 from ..nnet.rbm import Rbm
+from . import stock
 
 DIM, PDFS, UTTERANCE_FRAMES = 39, 183, 300  # TIMIT's
+ENCODER_DIM = 768  # of a base-size wav2vec 2.0
 EPOCHS, HELD_OUT_SHARE = 3, 0.04
 
 
@@ -42,8 +44,9 @@ class Workload:
             pretrain=replace(config.pretrain, gaussian_epochs=EPOCHS, binary_epochs=EPOCHS),
         )
         self.device, self.folder, draw = device, folder, np.random.default_rng(0)
+        self.dim = ENCODER_DIM if config.on_encoder else DIM
         keys = [f"{number:07}" for number in range(max(1, frames // UTTERANCE_FRAMES))]
-        features = {key: draw.standard_normal((UTTERANCE_FRAMES, DIM), dtype=np.float32) for key in keys}
+        features = {key: draw.standard_normal((UTTERANCE_FRAMES, self.dim), dtype=np.float32) for key in keys}
         self.labels = {key: draw.integers(PDFS, size=UTTERANCE_FRAMES, dtype=np.int32) for key in keys}
         self.frames, self.held_out = (
             Frames(((key, features[key]) for key in some), folder, device, config.data.memory_gib)
@@ -56,13 +59,13 @@ class Workload:
                 write_matrices(file, ((key, features[key]) for key in some))
 
     def network(self) -> Network:
-        network = Network(self.config, DIM, PDFS).eval()
+        network = Network(self.config, self.dim, PDFS).eval()
         network.set_priors(self.frames.label_counts(PDFS))
         network.encoder.initialise(network.log_priors)
         return network.to(self.device)
 
     def rbms(self) -> list[Rbm]:
-        inputs, units = self.config.network.sizes(DIM, PDFS)[:2]
+        inputs, units = self.config.network.sizes(self.dim, PDFS)[:2]
         return [Rbm(inputs, units, gaussian=True).to(self.device), Rbm(units, units, gaussian=False).to(self.device)]
 
     def _speed(self, task: Any) -> float:
@@ -71,8 +74,17 @@ class Workload:
         checkpoint.unlink()
         return median(record["frames"] / record["seconds"] for record in epochs)
 
+    def _task(self) -> Unlearnable:
+        return Unlearnable("DNN", self.network(), self.config, self.frames.count, self.held_out, self.dim)
+
     def finetuning(self) -> float:
-        return self._speed(Unlearnable("DNN", self.network(), self.config, self.frames.count, self.held_out, DIM))
+        return self._speed(self._task())
+
+    def stock_finetuning(self, compiled: bool) -> float:
+        task, buffer = self._task(), self.frames.load(list(self.frames.spans))
+        inputs, labels = task.examples(buffer, torch.arange(task.method.batch, device=self.device))
+        assert labels is not None
+        return stock.same_module(task.module, (inputs, labels), task.method, compiled)
 
     def second_rbm(self) -> float:
         first, second = self.rbms()

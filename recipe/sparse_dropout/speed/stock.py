@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..nnet.dropout import SparseDropout
+from ..nnet.network import Network
 from ..nnet.updater import Method
 
 SECONDS = 3
@@ -49,12 +50,29 @@ def finetuning(sizes: Sequence[int], method: Method, device: torch.device) -> fl
         with torch.autocast(device.type, torch.bfloat16, enabled=method.dtype == torch.bfloat16, cache_enabled=False):
             return nn.functional.cross_entropy(network(x), labels, reduction="sum")
 
+    return frames_per_second(_step(loss, optimizer), batch, device)
+
+
+def same_module(network: Network, batch: Sequence[torch.Tensor], method: Method, compiled: bool) -> float:
+    """Any network of ours under autocast and fused AdamW, on one ready-made batch of inputs and labels."""
+    (inputs, labels), device = batch, network.mean.device
+    optimizer = torch.optim.AdamW(network.train().parameters(), 1e-5, fused=True, capturable=device.type == "cuda")
+
+    @torch.compile(disable=not compiled)
+    def loss() -> torch.Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=method.dtype == torch.bfloat16, cache_enabled=False):
+            return network.loss(inputs, labels)[0]
+
+    return frames_per_second(_step(loss, optimizer), labels.numel(), device)
+
+
+def _step(loss: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer) -> Callable[[], None]:
     def step() -> None:
         optimizer.zero_grad()
         loss().backward()
         optimizer.step()
 
-    return frames_per_second(step, batch, device)
+    return step
 
 
 def _products(shapes: Sequence[tuple[int, int, int]], method: Method, device: torch.device) -> float:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ..core.config import Dropout
+from ..core.config import Config, Dropout
 from ..nnet.devices import product_type
 from ..nnet.fast.choice import check_fast_step
 from ..nnet.network import Network
@@ -18,9 +19,16 @@ from .ours import DIM, PDFS, Workload
 Row = dict[str, Any]
 
 
+def has_fast_steps(config: Config) -> bool:
+    """And is a network that nnet1 can train too."""
+    return config.network.kind == "mlp" and not config.on_encoder
+
+
 def checks(workload: Workload) -> Iterator[Row]:
     """Each fast step against autograd: the configured shape, under each kind of rule and optimiser."""
     config, device = workload.config, workload.device
+    if not has_fast_steps(config):
+        return
     dtype = product_type(config.precision, device)
     cases: dict[str, tuple[Any, Method]] = {}
     for rbm in workload.rbms():
@@ -39,8 +47,11 @@ def checks(workload: Workload) -> Iterator[Row]:
             yield {"step": name, "passed": False, "fault": f"{type(error).__name__}: {str(error)[:2000]}"}
 
 
-def speeds(workload: Workload, programs: Path | None, rounds: int) -> Iterator[Row]:
-    """In frames a second. We and the peers take turns, and ratios are taken within a round, as a machine drifts."""
+def _peers(workload: Workload, programs: Path | None) -> dict[str, dict[str, Callable[[], float]]]:
+    """For each of the workload's methods, by name."""
+    if not has_fast_steps(workload.config):
+        eager, compiled = (partial(workload.stock_finetuning, compiled) for compiled in (False, True))
+        return {"finetuning": {"stock PyTorch": eager, "stock PyTorch, compiled": compiled}, "forward": {}}
     config, device, nnet1 = workload.config, workload.device, Nnet1(workload, programs)
     sizes, dtype = config.network.sizes(DIM, PDFS), product_type(config.precision, device)
     tuning, pretraining = Method(config.finetune.batch_size, dtype), Method(config.pretrain.batch_size, dtype)
@@ -55,6 +66,12 @@ def speeds(workload: Workload, programs: Path | None, rounds: int) -> Iterator[R
     for work, others in peers.items():
         if nnet1.found:
             others[nnet1.label] = getattr(nnet1, work)
+    return peers
+
+
+def speeds(workload: Workload, programs: Path | None, rounds: int) -> Iterator[Row]:
+    """In frames a second. We and the peers take turns, and ratios are taken within a round, as a machine drifts."""
+    for work, others in _peers(workload, programs).items():
         ours, theirs, faults = [], {name: list[float]() for name in others}, dict[str, str]()
         for _ in range(rounds):
             ours.append(getattr(workload, work)())
