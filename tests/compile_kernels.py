@@ -62,13 +62,13 @@ gpu.launch = compile_launch
 gpu.Gpu.of = lambda _: gpu.Gpu(processors, kib * 1024)
 rbm = gpu.GpuRbmUpdater(Rbm(2048, 2048, False), Method(256, torch.bfloat16))
 rbm.traced(torch.zeros(1, 256, 2048), None, torch.zeros(1, 3))
-best = [Path(__file__).parents[1] / "conf/best.toml"]
+relu, large = [Path(__file__).parents[1] / "conf/cpu.toml"], ["network.hidden_units=2048", "finetune.batch_size=2048"]
 cases = [([], [], 39, 183)]
 if "--all" in sys.argv or capability == 90:
-    cases += [(best, [], 40, 1888)]
+    cases += [(relu, large, 40, 1888)]
 if "--all" in sys.argv:
     cases += [
-        (best, ["dropout.gamma=2"], 39, 8000),
+        (relu, [*large, "dropout.gamma=2"], 39, 8000),
         ([], ["network.hidden_units=4096", "dropout.gamma=0", "finetune.batch_size=1024"], 40, 1888),
         ([], ["network.hidden_units=500", "dropout.rate=0.4", "finetune.batch_size=128"], 39, 120),
     ]

@@ -112,6 +112,14 @@ def test_another_tree_gets_a_new_output_layer_over_the_old_network(setup, words)
     assert Hybrid(setup / "second").pipeline.fmllr and (setup / "second/gmm/final.alimdl").exists()
 
 
+def test_a_model_of_raw_features_goes_on_with_those_whatever_the_gmm(setup, words):
+    replace(training(setup, "first"), raw_feats=True).run(CPU)
+    work = words / "work"
+    data, alignments = [work / "data" / name for name in ("train", "dev", "lang")], work / "exp/gmm_ali"
+    step("train", "--init", "first", *data, alignments, f"{alignments}_dev", "second", cwd=setup)
+    assert Hybrid(setup / "second").pipeline == Hybrid(setup / "first").pipeline
+
+
 @pytest.mark.parametrize("kind", ["mlp", "tdnn"])
 def test_a_continued_network_is_fitted_to_features_that_are_a_linear_map_of_its_own(setup, kind):
     chosen = config(f"network.kind={kind}", "finetune.max_epochs=2")

@@ -19,7 +19,7 @@ def main():
         "--corpus", type=lambda text: Path(text).absolute(), help="for the sat row, in the setup's place"
     )
     parser.add_argument("--options", type=shlex.split, default=[], help="more of run.sh's, for that corpus")
-    parser.add_argument("--model", help="for the recordings row: exp/MODEL, a network that reads no fMLLR features")
+    parser.add_argument("--model", help="for the recordings row: exp/MODEL, a network without fMLLR; needs wav.scp")
     parser.add_argument("--only", nargs="+", choices=rows, default=rows)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,10 +11,13 @@ from lhotse.recipes.timit import get_speakers
 
 from bench import CORES, ROOT, Bench, show
 from sparse_dropout.core.files import read_table, write_table
+from sparse_dropout.core.step import Resources, temporary_work
 from sparse_dropout.kaldi.data import DataDir
+from sparse_dropout.kaldi.frontend import FrontEnd
 from sparse_dropout.kaldi.install import cache_dir
 from sparse_dropout.kaldi.jobs import sh
 from sparse_dropout.kaldi.tied import SPLICE, sizes
+from sparse_dropout.kaldi.wavs import Wavs
 from sparse_dropout.report.scoring import rates
 
 TIMIT_COPIES = {"train": 38, "dev": 25, "test": 12}  # of the sample's sets, to reach TIMIT's
@@ -87,13 +90,16 @@ class Recipe(Bench):
             return print("Transcribing and aligning: skipped without --kaldi-scripts and --model")
         self._link_kaldis_scripts()
         model, graph = self.setup / "exp" / self.args.model, self.setup / "exp" / self.args.gmm / "graph"
-        wavs, texts = (read_table(self.setup / "data/train" / name) for name in ("wav.scp", "text"))
-        keys = list(wavs)[:FOLDER_FILES]
+        data = DataDir(self.setup / "data/train")
+        keys, front_end = list(data.utt2spk)[:FOLDER_FILES], FrontEnd.of(data)
+        texts = {key: " ".join(data.text[key]) for key in keys}
         (self.dir / "audio").mkdir()
-        for key in keys:
-            soundfile.write(self.dir / f"audio/{key}.wav", *soundfile.read(self.setup / wavs[key], dtype="int16"))
-            (self.dir / f"audio/{key}.txt").write_text(texts[key])
-        self.run("export_nnet3.py {} nnet3; mkdir -p conf; cp {}/conf/mfcc.conf conf", model, self.setup)
+        with temporary_work(Resources()) as work:
+            for key, samples, rate in Wavs(data).read(work, keys, front_end.rate, front_end.channel):
+                soundfile.write(self.dir / f"audio/{key}.wav", samples, rate)
+                (self.dir / f"audio/{key}.txt").write_text(texts[key])
+        front_end.record_in(self.dir)
+        self.run("export_nnet3.py {} nnet3", model)
 
         def features(name):
             tables = {"wav.scp": [f"audio/{key}.wav" for key in keys], "utt2spk": keys, "spk2utt": keys}

@@ -55,9 +55,8 @@ def take_network(
         )
         old_from_new = torch.linalg.lstsq(new.double(), (old - old.mean(0)).double(), driver="gelsd").solution.float()
         for name in growing(dim=1):
-            weights = theirs.pop(name)
-            if weights.ndim == 2 and weights.shape[1] % old.shape[1] == 0:  # a linear layer over a window of frames
-                theirs[name] = (weights.unflatten(1, (-1, old.shape[1])) @ old_from_new.T).flatten(1)
+            by_frame = theirs[name].unflatten(1, (-1, old.shape[1]))  # a linear layer over a window of frames
+            theirs[name] = (by_frame @ old_from_new.T).flatten(1)
     else:
         _check_dim(network, len(earlier.mean), folder)
         network.mean, network.std = earlier.mean, earlier.std

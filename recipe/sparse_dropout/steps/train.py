@@ -65,7 +65,9 @@ class Training(DeviceStep):
     @property
     def _adapts_anew(self) -> bool:
         """A continued network is to read the fMLLR features of another GMM than its own."""
-        if not self.init or self.config.on_encoder or self.raw_feats or not models.is_gmm(self._gmm):
+        if not self.init or Hybrid(self.init).pipeline == Pipeline() or "network.kind" in self.config.own_code:
+            return False  # its features are no GMM's, or we cannot tell how its input layer reads them
+        if not models.is_gmm(self._gmm) or (self._gmm / "raw_trans.1").exists():
             return False
         is_its_own = digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl")
         return Pipeline.of_gmm(self._gmm).fmllr and not is_its_own
