@@ -126,7 +126,7 @@ def check(config: Config) -> None:
     if has_dbn and config.network.activation != "sigmoid":
         raise Error("a DBN has sigmoid units: with network.activation=relu, set pretrain.enabled=false")
     if any(epoch >= config.finetune.max_epochs for epoch in config.finetune.realign_after):
-        raise Error("every epoch in finetune.realign_after must be less than finetune.max_epochs")
+        raise Error("every epoch in finetune.realign_after must be less than finetune.max_epochs; [] is none")
     if config.decode.min_lmwt > config.decode.max_lmwt:
         raise Error("decode.min_lmwt must not exceed decode.max_lmwt")
     if not config.best_path.lm_weights:

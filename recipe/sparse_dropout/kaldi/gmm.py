@@ -3,6 +3,7 @@
 tied.py has the systems that build on this one.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -140,4 +141,4 @@ class Monophones(GmmTraining):
         if number >= self.passes - 2:
             return self.jobs
         share = self.settings.gaussians * FRAMES_PER_GAUSSIAN / self.frames
-        return self.jobs[: 2 * max(1, round(len(self.jobs) * share / 2))]
+        return self.jobs[: 2 * math.ceil(len(self.jobs) * share / 2)]
