@@ -12,6 +12,8 @@ venv=$root/.venv
 "$sparse_dropout_python" "$root/local/requirements.py" --check "$extra" && exit 0
 
 fail() { echo "error: $1"$'\n'"The log is $venv/install.log" >&2 && exit 1; }
+# On a terminal the installers show their own progress bars.
+shown() { if [[ -t 2 ]]; then PIP_LOG=$venv/install.log "$@" >&2; else "$@" &>>"$venv/install.log"; fi; }
 echo "Installing Python packages into $venv (once; a few minutes)" >&2
 mkdir -p "$venv"
 exec 8>>"$venv/.lock" && flock 8 # one installation at a time
@@ -27,10 +29,9 @@ torch=torch==2.13.0
 # pip's own choice is the newest CUDA build: gigabytes for a machine with no GPU, and useless with an older driver.
 # uv picks the build that fits. Someone who has told pip where to look gets what is there.
 if ! "${pip[@]}" config list | grep -E 'index-url|find-links|no-index' >/dev/null; then
-  { "${pip[@]}" install uv && "$venv/bin/python3" -m uv pip install --torch-backend=auto "$torch"; } \
-    &>>"$venv/install.log" || echo "warning: could not get the build of PyTorch that fits this machine; trying pip's" >&2
+  { shown "${pip[@]}" install uv && shown "$venv/bin/python3" -m uv pip install --torch-backend=auto "$torch"; } ||
+    echo "warning: could not get the build of PyTorch that fits this machine; trying pip's" >&2
 fi
-"${pip[@]}" install "$torch" "${packages[@]}" &>>"$venv/install.log" ||
-  fail "pip failed: $(tail -n 1 "$venv/install.log")"
+shown "${pip[@]}" install "$torch" "${packages[@]}" || fail "pip failed: $(tail -n 1 "$venv/install.log")"
 for site in "$venv"/lib/*/site-packages; do echo "$root/recipe" >"$site/sparse_dropout.pth"; done
 rm -f "$venv/unfinished"

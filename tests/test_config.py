@@ -161,3 +161,7 @@ def test_a_gamma_is_never_left_unused_and_a_swept_rate_of_0_is_no_dropout():
         str(system.config.dropout.effective) for system in one_system("a", config, 1, Sweep("dropout.rate", [0]))[0]
     ]
     assert rules == ["sparse dropout (gamma 1.5)", "no dropout"]
+
+
+def test_best_is_the_tdnn_on_the_sat_gmm():
+    assert load([ROOT / "conf/best.toml"], []) == load([ROOT / "conf/tdnn.toml", ROOT / "conf/sat.toml"], [])

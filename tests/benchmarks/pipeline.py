@@ -175,6 +175,10 @@ class Recipe(Bench):
         for name, seconds in ("short", 3), ("hour", 3600):
             soundfile.write(self.dir / f"{name}.wav", np.resize(speech, seconds * 16000), 16000)
         self._timit_of_full_size()
+        self.run("cp -r sample/data/train/wav sentences")
+        for key, text in read_table(self.dir / "sample/data/train/text").items():
+            (self.dir / f"sentences/{key}.txt").write_text(text)
+        align = "align.py smoke/exp/sparse smoke/data/lang "
         transcribe = "transcribe.py smoke/exp/sparse smoke/exp/gmm/graph "
         for label, script in {
             "--help": recipe + "--help",
@@ -186,6 +190,9 @@ class Recipe(Bench):
             "Export": "export_nnet3.py smoke/exp/sparse nnet3",
             "Transcribing 3 s": transcribe + "short.wav",
             "Transcribing an hour": transcribe + "hour.wav",
+            "Aligning one sentence": align + "sentences/faem0_sx42.wav",
+            "Aligning the sample's 96": align + "sentences",
+            "Comparing five decodings": "python3 -m sparse_dropout compare smoke/exp/*/decode_test",
         }.items():
             show(label, "s", [(self.run(script)[0], {})])
 
