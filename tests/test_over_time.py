@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from helpers import CPU, ROOT, TRAIN, archive, call, finetuning, history, kaldi, settings, step, tree
 from sparse_dropout import Error, Recognizer, load_model
 from sparse_dropout.core.settings import load
-from sparse_dropout.nnet import loop
+from sparse_dropout.nnet import inference, loop
 from sparse_dropout.nnet.network import Network
 from sparse_dropout.nnet.start import take_network
 from sparse_dropout.steps.export import Export
@@ -132,3 +133,18 @@ def test_a_continued_network_is_fitted_to_features_that_are_a_linear_map_of_its_
     second.mean, second.std = torch.tensor(new.mean(0)), torch.tensor(new.std(0))
     take_network(second, setup / "first", chosen, {}, same_tree=True, bridge=(new, old))
     assert (second(new) - first(old)).abs().max() < 0.01
+
+
+def test_utterances_run_side_by_side_keep_their_order_and_values(monkeypatch):
+    network, draw = Network(config(), 39, 20).eval().requires_grad_(False), np.random.default_rng(0)
+    utterances = {str(n): draw.normal(size=(draw.integers(1, 90), 39)).astype(np.float32) for n in range(30)}
+    monkeypatch.setattr(inference, "GROUP_FRAMES", 100)
+    torch.set_num_threads(3)
+    try:
+        found = list(inference.outputs(network, utterances.items()))
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(1)
+    assert [key for key, _ in found] == list(utterances)
+    assert all(np.allclose(matrix, network.log_likelihoods(utterances[key]), atol=1e-4) for key, matrix in found)

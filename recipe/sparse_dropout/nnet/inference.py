@@ -1,20 +1,26 @@
 """Running a trained network over a stream of utterances."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
 
 from ..core.errors import Error
 from .devices import products_in
+from .lstm import Lstm
 from .network import Network
+from .tdnn import Tdnn
 
 GROUP_FRAMES = 8192  # short utterances are run together, to keep a GPU busy
+MOST_GROUPS_AT_ONCE = 8  # bounds memory
 
 Utterance = tuple[str, np.ndarray]
+Group = list[Utterance]
 
 
-def _groups(utterances: Iterable[Utterance]) -> Iterator[list[Utterance]]:
+def _groups(utterances: Iterable[Utterance]) -> Iterator[Group]:
     group, frames = [], 0
     for utterance in utterances:
         group.append(utterance)
@@ -26,17 +32,39 @@ def _groups(utterances: Iterable[Utterance]) -> Iterator[list[Utterance]]:
         yield group
 
 
+def _side_by_side(work: Callable[[Group], Group], groups: Iterator[Group]) -> Iterator[Group]:
+    """In order, with a thread to each group. Threads that share one utterance's small products mostly wait."""
+    threads, running = torch.get_num_threads(), deque[Future[Group]]()
+    workers = min(threads, MOST_GROUPS_AT_ONCE)
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
+            for group in groups:
+                running.append(pool.submit(work, group))
+                if len(running) > workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+    finally:
+        torch.set_num_threads(threads)  # the workers' count has become the default for new threads
+
+
 def outputs(
     network: Network, utterances: Iterable[Utterance], posteriors: bool = False, dtype: torch.dtype = torch.float32
 ) -> Iterator[Utterance]:
     """Each utterance's log-likelihoods, or its posteriors."""
-    for group in _groups(utterances):
+
+    def run(group: Group) -> Group:
         keys, matrices = zip(*group, strict=True)
         lengths = [len(matrix) for matrix in matrices]
         with torch.no_grad(), products_in(dtype, network.mean.device):
             scores = network(np.concatenate(matrices), lengths)
         scores = scores.exp_() if posteriors else scores.sub_(network.log_priors)
-        for key, matrix in zip(keys, scores.cpu().split(lengths), strict=True):
-            if not np.isfinite(matrix.numpy()).all():
+        return [(key, matrix.numpy()) for key, matrix in zip(keys, scores.cpu().split(lengths), strict=True)]
+
+    # A network of the user's may not be safe in threads, and an MLP's products are large as it is.
+    mapping = _side_by_side if network.mean.is_cpu and type(network.encoder) in (Tdnn, Lstm) else map
+    for group in mapping(run, _groups(utterances)):
+        for key, matrix in group:
+            if not np.isfinite(matrix).all():
                 raise Error(f"the network's outputs for utterance {key} are NaN or infinite; train the model again")
-            yield key, matrix.numpy()
+            yield key, matrix
