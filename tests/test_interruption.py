@@ -92,7 +92,7 @@ def test_an_interrupt_ends_the_jobs_of_a_queue_too(setup):
     command = ROOT / "steps_py/decode.py", "--best-path", "--cmd", "./queue", "--nj", 1, *SLOW
     with start(*command, "exp/gmm/graph", "data/train", "exp/gmm/decode", cwd=setup) as process:
         log = setup / "exp/gmm/decode/log/decode.1.log"
-        while process.poll() is None and not (log.exists() and "\nLOG (decode-faster" in log.read_text()):
+        while process.poll() is None and not (log.exists() and "\nLOG (gmm-decode-faster" in log.read_text()):
             time.sleep(0.05)
         process.terminate()
         assert "interrupted" in process.stderr.read()
