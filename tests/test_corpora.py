@@ -20,6 +20,7 @@ from sparse_dropout.commands.run import parse
 from sparse_dropout.core.errors import Error
 from sparse_dropout.core.files import read_table
 from sparse_dropout.corpora import ngram
+from sparse_dropout.corpora.language import Pronouncer
 from sparse_dropout.corpora.lexicon import read_lexicon
 from sparse_dropout.corpora.parts import divide
 from sparse_dropout.corpora.record import SETS, Corpus, CorpusRecord
@@ -216,6 +217,14 @@ def test_speechocean762_as_published_gives_the_setups_utterances_and_labels(spee
 )
 def test_transcripts_as_people_type_them(typed, words):
     assert words_of(typed) == words.split()
+
+
+def test_a_capital_i_is_dotless_in_a_turkish_corpus_and_its_lexicon_alone(tmp_path):
+    assert Pronouncer().words(["Irmak <SIL>", "İyi kız, IŞIK"]) == [["ırmak"], ["iyi", "kız", "ışık"]]
+    assert Pronouncer().words(["I met Yıldız", *["It is so"] * 40])[:2] == [["i", "met", "yıldız"], ["it", "is", "so"]]
+    (tmp_path / "lexicon").write_text("IŞIK I S I k\nİYİ i j i\n", encoding="utf-8")
+    lexicon = read_lexicon(tmp_path / "lexicon", Skips())
+    assert lexicon == {"ışık": {("I", "S", "I", "k"): 1.0}, "iyi": {("i", "j", "i"): 1.0}}
 
 
 def test_a_lexicon_decides_what_is_a_word_and_without_one_letters_are_the_units():

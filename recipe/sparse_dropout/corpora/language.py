@@ -1,7 +1,7 @@
 """data/lang for a corpus: its phones or words, their pronunciations, and the language model."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from ..kaldi.lang import write_bigram
 from ..kaldi.models import copy_files
 from ..kaldi.word_lang import NOISE, Lexicon, write_word_lang
 from . import ngram
-from .text import UNKNOWN, letters_of, spelling, words_of
+from .text import UNKNOWN, capital_i, letters_of, spelling, words_of
 
 MISSING = "missing_words.txt"
 # For aligning words that the lang lacks: the rest of the user's lexicon, and a mark that words are spelt.
@@ -29,8 +29,9 @@ class Pronouncer:
 
     lexicon: Lexicon | None = None
 
-    def words(self, text: str) -> list[str]:
-        return words_of(text, self.lexicon or ())
+    def words(self, texts: Sequence[str]) -> list[list[str]]:
+        """Of each transcript. They come together, because what a capital stands for depends on the language."""
+        return [words_of(text, self.lexicon or ()) for text in map(capital_i(texts), texts)]
 
     def pronunciations(self, word: str) -> dict[tuple[str, ...], float]:
         if self.lexicon is not None:
@@ -56,7 +57,9 @@ def write_words_lang(work: Work, lang: Path, train: DataDir, pronouncer: Pronoun
     if lm:
         heard = {phone for found in lexicon.values() for phones in found for phone in phones}
         # Of "Bill" and "bill", the likelier stands for both.
-        likeliest = {spelling(word): word for word, _ in sorted(ngram.unigrams(lm).items(), key=lambda pair: pair[1])}
+        unigrams = ngram.unigrams(lm)
+        cased = capital_i(unigrams)
+        likeliest = {spelling(cased(word)): word for word in sorted(unigrams, key=unigrams.__getitem__)}
         for word, written in likeliest.items():
             found = pronouncer.pronunciations(word) if word not in (ngram.START, ngram.END, UNKNOWN) else {}
             if found and (pronouncer.lexicon is not None or heard.issuperset(*found)):

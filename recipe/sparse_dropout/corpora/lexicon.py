@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import Error
 from ..kaldi.word_lang import NOISE, SILENCE, Lexicon
-from .text import NOT_SPOKEN, spelling
+from .text import NOT_SPOKEN, capital_i, spelling
 from .utterances import Skips
 
 MOST_NUMBERS = 4  # MFA gives a pronunciation's probability, then three figures on silence
@@ -30,6 +30,7 @@ def read_lexicon(path: Path, skips: Skips) -> Lexicon:
     # In X-SAMPA a phone may be a digit, so a bare 1 is a probability only where nearly every line has one.
     weighted = sum(bool(re.fullmatch(r"[\d.e-]+", "".join(row[1:2]))) for row in rows.values()) > 0.9 * len(rows)
     number_form = re.compile(r"\d*\.\d+(e-?\d+)?|\d\.?e-?\d+" + (r"|\d+" if weighted else ""))
+    cased = capital_i(row[0] for row in rows.values())
     lexicon: Lexicon = {}
     malformed = []
     for number, (word, *phones) in rows.items():
@@ -37,7 +38,7 @@ def read_lexicon(path: Path, skips: Skips) -> Lexicon:
         while count < len(phones) and re.fullmatch(r"\d*\.\d+", phones[count]):
             count += 1
         figures, phones = list(map(float, phones[:count])), phones[count:]
-        word, probability = spelling(re.sub(r"(?<=.)\(\d+\)$", "", word)), figures[0] if figures else 1.0
+        word, probability = spelling(re.sub(r"(?<=.)\(\d+\)$", "", cased(word))), figures[0] if figures else 1.0
         garbled = any(c in "\ufffd\0" for c in word + "".join(phones))
         if not phones or garbled or not 0 < probability <= 1 or any(map(RESERVED.fullmatch, [word, *phones])):
             malformed.append(f"{path}:{number}")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterable
 
 UNKNOWN = "<unk>"  # stands for a word that cannot be pronounced, and for a noise
 APOSTROPHES = str.maketrans(
@@ -12,11 +12,19 @@ NOT_SPOKEN = {"<s>", "</s>", "<sil>", "<eps>", "!sil"}
 BRACKETED = r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}"
 # Scripts written without spaces, in which a character is about a syllable: kana and Han.
 SYLLABIC = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003ffff"
+TURKIC_SHARE = 0.01  # of characters: a few Turkish names in another language stay under it
 
 
 def spelling(word: str) -> str:
     """The one form in which transcripts, lexicons and language models are matched."""
     return unicodedata.normalize("NFC", word.translate(APOSTROPHES).lower())
+
+
+def capital_i(texts: Iterable[str]) -> Callable[[str], str]:
+    """What to do to these texts before `spelling`. In Turkish and its kin, I is the capital of ı, and İ that of i."""
+    joined = "".join(texts)
+    is_turkic = joined.count("ı") + joined.count("İ") > TURKIC_SHARE * len(joined)
+    return (lambda text: re.sub(r"(?<![<!]S)I", "ı", text)) if is_turkic else str  # <SIL> is no Turkish
 
 
 def _is_letter(character: str) -> bool:

@@ -8,7 +8,7 @@ from ..core.files import fields, read_rows, read_table, read_text, write_table
 from ..core.step import Work
 from ..corpora.language import SPARE_WORDS, SPELT
 from ..corpora.setup import units_of_lang
-from ..corpora.text import letters_of, spelling, words_of
+from ..corpora.text import capital_i, letters_of, spelling, words_of
 from ..kaldi.align import lang_inputs
 from ..kaldi.models import copy_files, without_position
 from ..kaldi.word_lang import compile_lexicon, placed
@@ -19,7 +19,8 @@ class Vocabulary:
         lang_inputs(lang)
         self.lang, self.ids, self.phones = lang, read_table(lang / "words.txt"), read_table(lang / "phones.txt")
         self.are_phones = not (lang / SPARE_WORDS).exists() and units_of_lang(lang) == "phones"
-        self.spellings = {spelling(word): word for word in self.ids}
+        self.cased = capital_i(self.ids)
+        self.spellings = {spelling(self.cased(word)): word for word in self.ids}
         self.spare: dict[str, list[list[str]]] = {}
         for _, (word, *phones) in read_rows(lang / SPARE_WORDS) if (lang / SPARE_WORDS).exists() else ():
             self.spare.setdefault(word, []).append(placed(phones))
@@ -33,7 +34,7 @@ class Vocabulary:
         """Phones are never normalised."""
         if self.are_phones:
             return fields(text)
-        return [self.spellings.get(word, word) for word in words_of(text, self.known)]
+        return [self.spellings.get(word, word) for word in words_of(self.cased(text), self.known)]
 
     def _extra(self, word: str) -> list[list[str]]:
         """Pronunciations of a word that the graph has no use for: from the rest of the lexicon, or by its letters."""

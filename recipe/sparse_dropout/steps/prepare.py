@@ -117,7 +117,8 @@ class Preparation(Step):
         if theirs:
             return self._words(work, record, None)
         for data in sets.values():
-            write_table(data.path / "text", {k: " ".join(pronouncer.words(" ".join(t))) for k, t in data.text.items()})
+            texts = pronouncer.words([" ".join(text) for text in data.text.values()])
+            write_table(data.path / "text", dict(zip(data.text, map(" ".join, texts), strict=True)))
         return self._words(work, record, pronouncer)
 
     def _recordings(
@@ -125,9 +126,9 @@ class Preparation(Step):
     ) -> CorpusRecord:
         root, are_phones, rendered = Path(str(record.corpus)), self.corpus.units == "phones", work.out / "wav"
         found = read_folder(root, skips) if record.kind == "folder" else read_manifests(root, rendered, skips)
-        found = [
-            replace(each, text=" ".join((fields if are_phones else pronouncer.words)(each.text))) for each in found
-        ]
+        typed = [each.text for each in found]
+        texts = map(fields, typed) if are_phones else pronouncer.words(typed)
+        found = [replace(each, text=" ".join(text)) for each, text in zip(found, texts, strict=True)]
         count_units = (lambda text: len(fields(text))) if are_phones else pronouncer.count_units
         kept, rate = usable(found, count_units, skips, work.resources.nj)
         home = self.dir.resolve() / rendered.name
