@@ -125,6 +125,14 @@ def test_the_search_goes_on_until_the_best_weight_is_inside(setup, grid):
     assert tried[0] < float(found.setting) < tried[-1] and not grid[0] <= float(found.setting) <= grid[1]
 
 
+@pytest.mark.parametrize(
+    ("rates", "further"),
+    [({"2": 9, "3": 8, "4": 8}, [5]), ({"2": 8, "3": 8, "4": 9}, [1]), ({"3": 9, "4": 8, "5": 8}, [])],
+)
+def test_a_tie_ends_the_search_only_at_the_grids_end(rates, further):
+    assert decode._further_weight(rates, [1, 2, 3, 4, 5]) == further
+
+
 def test_on_a_large_set_only_the_weights_near_the_best_are_searched(setup, monkeypatch):
     def decoded(name):
         config = load([], ["best_path.lm_weights=[1, 2, 4, 8, 16, 32]"])

@@ -128,12 +128,17 @@ def _further_weight(rates: dict[str, float], grid: list[float]) -> list[float]:
     """One more to try, if the best so far lies at an end: the grid's next, or one beyond it. One alone is as meant."""
     best = [weight_of(setting) for setting, rate in rates.items() if rate == min(rates.values())]
     tried = [weight_of(setting) for setting in rates]
-    if len(tried) < 2 or best not in ([min(tried)], [max(tried)]):
+    if len(tried) < 2:
         return []
-    if best == [max(tried)]:
-        further = min((w for w in grid if w > best[0]), default=float(f"{best[0] * WEIGHT_STEP:.2g}"))
-    else:
-        further = max((w for w in grid if w < best[0]), default=float(f"{best[0] / WEIGHT_STEP:.2g}"))
+    low, high = min(tried), max(tried)
+    above, below = [w for w in grid if w > high], [w for w in grid if w < low]
+    if high in best and above:
+        return above[:1]
+    if low in best and below:
+        return below[-1:]
+    if best not in ([low], [high]):  # a tie is no reason to leave the grid
+        return []
+    further = float(f"{high * WEIGHT_STEP if best == [high] else low / WEIGHT_STEP:.2g}")
     return [further] if WEIGHT_RANGE[0] <= further <= WEIGHT_RANGE[1] else []
 
 
