@@ -45,31 +45,32 @@ def finetuning(sizes: Sequence[int], method: Method, device: torch.device) -> fl
     optimizer = torch.optim.SGD(network.parameters(), 1e-4, momentum=0.2, fused=True)
     x, labels = torch.randn(batch, sizes[0], device=device), torch.randint(sizes[-1], (batch,), device=device)
 
-    @torch.compile(disable=not gpu)
     def loss() -> torch.Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=method.dtype == torch.bfloat16, cache_enabled=False):
-            return nn.functional.cross_entropy(network(x), labels, reduction="sum")
+        return nn.functional.cross_entropy(network(x), labels, reduction="sum")
 
-    return frames_per_second(_step(loss, optimizer), batch, device)
+    return frames_per_second(_step(loss, optimizer, method, device, compiled=gpu), batch, device)
 
 
 def same_module(network: Network, batch: Sequence[torch.Tensor], method: Method, compiled: bool) -> float:
     """Any network of ours under autocast and fused AdamW, on one ready-made batch of inputs and labels."""
     (inputs, labels), device = batch, network.mean.device
     optimizer = torch.optim.AdamW(network.train().parameters(), 1e-5, fused=True, capturable=device.type == "cuda")
+    step = _step(lambda: network.loss(inputs, labels)[0], optimizer, method, device, compiled)
+    return frames_per_second(step, labels.numel(), device)
 
+
+def _step(
+    loss: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer, method: Method, device: torch.device,
+    compiled: bool,
+) -> Callable[[], None]:  # fmt: skip
     @torch.compile(disable=not compiled)
-    def loss() -> torch.Tensor:
+    def forward() -> torch.Tensor:
         with torch.autocast(device.type, torch.bfloat16, enabled=method.dtype == torch.bfloat16, cache_enabled=False):
-            return network.loss(inputs, labels)[0]
+            return loss()
 
-    return frames_per_second(_step(loss, optimizer), labels.numel(), device)
-
-
-def _step(loss: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer) -> Callable[[], None]:
     def step() -> None:
         optimizer.zero_grad()
-        loss().backward()
+        forward().backward()
         optimizer.step()
 
     return step
