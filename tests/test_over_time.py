@@ -135,10 +135,11 @@ def test_a_continued_network_is_fitted_to_features_that_are_a_linear_map_of_its_
     assert (second(new) - first(old)).abs().max() < 0.01
 
 
-def test_utterances_run_side_by_side_keep_their_order_and_values(monkeypatch):
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_utterances_run_side_by_side_keep_their_order_and_values(monkeypatch, count):
     network, draw = Network(config(), 39, 20).eval().requires_grad_(False), np.random.default_rng(0)
-    utterances = {str(n): draw.normal(size=(draw.integers(1, 90), 39)).astype(np.float32) for n in range(30)}
-    monkeypatch.setattr(inference, "GROUP_FRAMES", 100)
+    utterances = {str(n): draw.normal(size=(draw.integers(1, 90), 39)).astype(np.float32) for n in range(count)}
+    monkeypatch.setattr(inference, "GROUP_FRAMES", {"cpu": 100})
     torch.set_num_threads(3)
     try:
         found = list(inference.outputs(network, utterances.items()))

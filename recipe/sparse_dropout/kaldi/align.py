@@ -1,6 +1,6 @@
 """Forced alignment, and reading alignments back as pdf ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import tolerate
@@ -10,7 +10,7 @@ from .archives import Utterances, read_integers
 from .data import DataDir, shards
 from .jobs import may_do_none, run, run_all, sh
 from .models import job_files
-from .search import Source
+from .search import Source, Sources
 
 SCALES = "--transition-scale=1.0 --acoustic-scale=0.1 --self-loop-scale=0.1"  # as in Kaldi's scripts
 UTTERANCES_PER_JOB = 160
@@ -45,10 +45,12 @@ def graph_commands(
     return commands
 
 
-def align(work: Work, model: Path, data: DataDir, lang: Path, sources: Iterable[Source]) -> Path:
-    """A text table of transition ids. There is a source for each of `parts(data)`."""
-    folder = work.folder()
-    graphs = graph_commands(work, data, lang, model.parent / "tree", model, parts(data))
+def align(
+    work: Work, model: Path, data: DataDir, lang: Path, sources: Sources, per_job: int = UTTERANCES_PER_JOB
+) -> Path:
+    """A text table of transition ids."""
+    folder, parts = work.folder(), shards(list(data.utt2spk), per_job)
+    graphs = graph_commands(work, data, lang, model.parent / "tree", model, parts)
 
     def script(job: int, graph: str, source: Source) -> str:
         fsts, lines = folder / f"fsts.{job}", []
@@ -62,14 +64,10 @@ def align(work: Work, model: Path, data: DataDir, lang: Path, sources: Iterable[
         )
         return "\n".join([*lines, graph + sh(" >{}", fsts), may_do_none(search), sh("rm {} {}", fsts, source.archive)])
 
-    scripts = (script(job, *pair) for job, pair in enumerate(zip(graphs, sources, strict=True)))
+    scripts = (script(job, *pair) for job, pair in enumerate(zip(graphs, sources(parts), strict=True)))
     run_all(work, "align", scripts, len(graphs))
     run(work, "gather", sh("cat {} >{}", [folder / str(job) for job in range(len(graphs))], folder / "ali"))
     return folder / "ali"
-
-
-def parts(data: DataDir) -> list[Sequence[str]]:
-    return shards(list(data.utt2spk), UTTERANCES_PER_JOB)
 
 
 def check_aligned(data: DataDir, ali_dir: Path, aligned: set[str]) -> None:

@@ -29,10 +29,14 @@ class Pipeline:
     lda: Path | None = None
     fmllr: bool = False
 
+    @staticmethod
+    def is_known(folder: Path) -> bool:
+        return is_gmm(folder) and not (folder / "raw_trans.1").exists()
+
     @classmethod
     def of_gmm(cls, folder: Path) -> "Pipeline":
         """That of a GMM or alignment directory, where an absent option file means Kaldi's defaults."""
-        if not is_gmm(folder) or (folder / "raw_trans.1").exists():
+        if not cls.is_known(folder):
             raise Error(
                 f"{folder} is not from a GMM on deltas, LDA+MLLT or fMLLR, so we cannot copy its feature pipeline; "
                 "name a GMM that is (--feats-like), or use the features as they are (--raw-feats)"

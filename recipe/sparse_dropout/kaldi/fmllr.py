@@ -15,7 +15,8 @@ from .jobs import may_do_none, run, run_all, sh
 from .search import Search, gmm_sources
 
 # For the searches whose only purpose is a rough transcript to adapt to.
-LM_WEIGHT, BEAM = 10.0, 8.0
+# Three narrow ones adapt better than two wider ones, in less time.
+LM_WEIGHT, BEAM, PASSES = 10.0, 6.0, 3
 UTTERANCES_PER_JOB = 50
 SILENCE_WEIGHT = 0.01
 SOLVING = "--spk2utt=ark:spk2utt", "--fmllr-num-iters=10"  # Kaldi's 40 take twice as long, for the same fit
@@ -63,14 +64,15 @@ def estimate(
 
 
 def adapt_to_own_output(work: Work, features: Features, gmm: Path, graph: Path) -> Features:
-    """With no transcripts: decode and adapt, then once more with the adapted features."""
+    """With no transcripts: decode and adapt, then again with the adapted features."""
     features, utt2spk, frames = unadapted(features), features.data.utt2spk, Counter[str]()
     for key, count in frame_counts(work, features.data.feats).items():
         frames[utt2spk[key]] += count
     parts = shards([key for key, speaker in utt2spk.items() if frames[speaker] >= FEWEST_FRAMES], UTTERANCES_PER_JOB)
     if not parts:
         return estimate(work, features, speaker_independent(gmm), {}, gmm / "final.mdl", graph)
-    for aligner in speaker_independent(gmm), gmm / "final.mdl":
+    for _ in range(PASSES):
+        aligner = gmm / "final.mdl" if features.pipeline.fmllr else speaker_independent(gmm)
         search = Search(work, graph, aligner, partial(gmm_sources, work, features))
         paths = search.best_paths(parts, [LM_WEIGHT], BEAM, frames=True)[LM_WEIGHT]
         alignments = {key: path.transition_ids for key, path in paths.items()}
@@ -80,7 +82,7 @@ def adapt_to_own_output(work: Work, features: Features, gmm: Path, graph: Path) 
 
 def adapt_to_transcripts(work: Work, features: Features, gmm: Path, lang: Path, phones_from: Path) -> Features:
     features, aligner = unadapted(features), speaker_independent(gmm)
-    table = align.align(work, aligner, features.data, lang, gmm_sources(work, features, align.parts(features.data)))
+    table = align.align(work, aligner, features.data, lang, partial(gmm_sources, work, features))
     return estimate(work, features, aligner, read_table(table), gmm / "final.mdl", phones_from)
 
 

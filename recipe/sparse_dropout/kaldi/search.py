@@ -27,6 +27,9 @@ class Source:
     features: str | None = None
 
 
+Sources = Callable[[Parts], Iterable[Source]]
+
+
 @dataclass(frozen=True)
 class BestPath:
     """As Kaldi prints them."""
@@ -60,7 +63,7 @@ class Search:
     work: Work
     graph: Path
     model: Path  # a .mdl file
-    sources: Callable[[Parts], Iterable[Source]]
+    sources: Sources
 
     def best_paths(
         self, parts: Parts, weights: Sequence[float], beam: float, frames: bool = False

@@ -10,7 +10,7 @@ from ..kaldi.features import Features, Pipeline
 from ..kaldi.frontend import FrontEnd
 from ..kaldi.search import Parts, Source, gmm_sources
 from ..nnet.info import INFO
-from ..steps.hybrid import SAT_GMM, front_end_of, hybrid_in
+from ..steps.hybrid import SAT_GMM, Tap, front_end_of, hybrid_in
 from .batch import Audio, Batch, Piece
 from .spans import Span
 
@@ -40,10 +40,10 @@ class AcousticModel:
         on_encoder = bool(self.hybrid and self.hybrid.info.config.on_encoder)
         return Batch(work, recordings, self.front_end, whole, keep_audio=on_encoder)
 
-    def sources(self, work: Work, features: Features, parts: Parts) -> Iterator[Source]:
+    def sources(self, work: Work, features: Features, parts: Parts, tap: Tap = iter) -> Iterator[Source]:
         if not self.hybrid:
             return gmm_sources(work, features, parts)
-        return self.hybrid.sources(work, self.hybrid.features(features.data, features.transform_dir), parts)
+        return self.hybrid.sources(work, self.hybrid.features(features.data, features.transform_dir), parts, tap)
 
     def span(self, text: str, piece: Piece, first: float, after: float, frames: int) -> Span:
         """Of the frames from `first` up to `after`, in a piece that has `frames` of them."""

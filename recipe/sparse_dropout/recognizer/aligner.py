@@ -1,6 +1,7 @@
 """Forced alignment of recordings with their transcripts."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ..core.errors import Error, some, warn
@@ -9,9 +10,8 @@ from ..core.step import Work
 from ..kaldi import align, fmllr, models, times
 from ..kaldi.data import DataDir, write_speakers
 from ..kaldi.features import Features
-from ..kaldi.search import BestPath, gmm_sources
+from ..kaldi.search import BestPath
 from ..kaldi.wavs import Wavs
-from ..steps.hybrid import as_sources
 from .acoustic import AcousticModel
 from .batch import Audio, Batch
 from .edges import sharpened
@@ -19,12 +19,15 @@ from .fit import MOST_SHORTFALL, Fit
 from .spans import Alignment
 from .vocabulary import Vocabulary
 
+UTTERANCES_PER_JOB = 50  # few, so that little is left for Kaldi to do when the network has finished
+
 
 class Aligner:
     def __init__(self, work: Work, model: AcousticModel, lang: Path) -> None:
         models.check_same_phones(lang, model.dir)
         self.model, self.vocabulary = model, Vocabulary(lang)
-        self.phone_pdfs = models.phone_pdfs(work, model.dir, lang)
+        # A GMM has no Fit: scoring all its states would take many times as long as aligning.
+        self.phone_pdfs = models.phone_pdfs(work, model.dir, lang) if model.hybrid else None
 
     def __call__(self, work: Work, pairs: Sequence[tuple[Audio, str]]) -> list[Alignment | Error]:
         batch = self.model.batch(work, [audio for audio, _ in pairs], whole=True)
@@ -61,8 +64,8 @@ class Aligner:
         }
         lang = vocabulary.lang_for(work, (word for text in said.values() for word in text))
         data = _data_of(work, batch, said)
-        frames, fit = self._search(work, data, lang)
-        if not frames:
+        fit = Fit(self.phone_pdfs, vocabulary.pause, vocabulary.noise_phones) if self.phone_pdfs else None
+        if not (frames := self._search(work, data, lang, fit)):
             return {}
         ids = read_table(lang / "words.txt")
         paths = {key: BestPath(" ".join(ids[word] for word in said[key]), frames[key]) for key in frames}
@@ -87,18 +90,13 @@ class Aligner:
             )
         return found
 
-    def _search(self, work: Work, data: DataDir, lang: Path) -> tuple[dict[str, str], Fit | None]:
-        """Transition ids. A GMM has no Fit: scoring all its states would take many times as long as aligning."""
-        model, features, parts, fit = self.model, Features(data, self.model.pipeline), align.parts(data), None
+    def _search(self, work: Work, data: DataDir, lang: Path, fit: Fit | None) -> dict[str, str]:
+        """Transition ids."""
+        model, features = self.model, Features(data, self.model.pipeline)
         if model.pipeline.fmllr:
             features = fmllr.adapt_to_transcripts(work, features, model.gmm, lang, self.vocabulary.lang)
-        if model.hybrid:
-            fit = Fit(self.phone_pdfs, self.vocabulary.pause, self.vocabulary.noise_phones)
-            outputs = model.hybrid.outputs(model.hybrid.features(data, features.transform_dir).read(work))
-            sources = as_sources(work, fit.noting(outputs), parts)
-        else:
-            sources = gmm_sources(work, features, parts)
-        return read_table(align.align(work, model.mdl, data, lang, sources)), fit
+        sources = partial(model.sources, work, features, tap=fit.noting if fit else iter)
+        return read_table(align.align(work, model.mdl, data, lang, sources, UTTERANCES_PER_JOB))
 
 
 def _data_of(work: Work, batch: Batch, texts: dict[str, list[str]]) -> DataDir:

@@ -18,10 +18,10 @@ class Fit:
         self.scores: dict[str, np.ndarray] = {}  # each phone's best log-likelihood: (frames, phones)
 
     def noting(self, log_likelihoods: Utterances) -> Utterances:
+        pdfs = np.concatenate(list(self.phone_pdfs.values()))
+        starts = np.cumsum([0, *map(len, self.phone_pdfs.values())])[:-1]
         for key, matrix in log_likelihoods:
-            by_pdf = matrix[::EVERY].T.copy()
-            best = [by_pdf[pdfs].max(axis=0) for pdfs in map(list, self.phone_pdfs.values())]
-            self.scores[key] = np.stack(best, axis=1).astype(np.float16)
+            self.scores[key] = np.maximum.reduceat(matrix[::EVERY].take(pdfs, 1), starts, 1).astype(np.float16)
             yield key, matrix
 
     def shortfall(self, key: str, phones: Sequence[tuple[str, int, int]]) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..core.code import Code
@@ -51,9 +52,9 @@ class Alignment(Step):
             features = fmllr.adapt_to_transcripts(work, features, gmm, self.lang, self.lang)
         if hybrid:
             hybrid.check(work, read := hybrid.features(features.data, features.transform_dir))
-            sources = hybrid.sources(work, read, align.parts(features.data))
+            sources = partial(hybrid.sources, work, read)
         else:
-            sources = gmm_sources(work, features, align.parts(features.data))
+            sources = partial(gmm_sources, work, features)
         table = align.align(work, self.model / "final.mdl", features.data, self.lang, sources)
         align.check_aligned(features.data, self.dir, set(read_table(table)))
         # One file: Kaldi's scripts pair ali.N.gz with their own split of the data, which is not ours.

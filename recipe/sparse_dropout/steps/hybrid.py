@@ -1,6 +1,6 @@
 """A trained network as Kaldi's acoustic model: features in through its own pipeline, log-likelihoods out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,8 @@ SAT_GMM = "gmm"  # the folder in which a model on fMLLR features keeps the GMM t
 ENCODER = "encoder"  # where a model looks first for its pretrained encoder, on a machine with no network
 SAMPLED_UTTERANCES = 20
 PLAUSIBLE_SPREAD = 0.4, 2.5  # of normalised inputs: other speakers and rooms stay well inside, other features do not
+
+Tap = Callable[[Utterances], Utterances]  # sees a network's outputs on their way to Kaldi
 
 
 def front_end_of(info: ModelInfo, source: Path) -> FrontEnd | None:
@@ -134,8 +136,9 @@ class Hybrid:
         with enough_memory(), blaming(self.code):
             yield from outputs(self.network, utterances, posteriors, product_type(precision, self.network.mean.device))
 
-    def sources(self, work: Work, features: Features | Encoded, parts: Parts) -> Iterator[Source]:
-        return as_sources(work, self.outputs(features.read(work, [key for part in parts for key in part])), parts)
+    def sources(self, work: Work, features: Features | Encoded, parts: Parts, tap: Tap = iter) -> Iterator[Source]:
+        outputs = self.outputs(features.read(work, [key for part in parts for key in part]))
+        return as_sources(work, tap(outputs), parts)
 
 
 def hybrid_in(folder: Path, code: Sequence[Code] = (), precision: str = "auto", device: str = "auto") -> Hybrid | None:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,22 +64,23 @@ class Training(DeviceStep):
         return self.feats_like or self.train.ali
 
     @property
+    def _keeps_its_gmm(self) -> bool:
+        """Transforms fit only the GMM that they were estimated for."""
+        return bool(self.init and digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl"))
+
+    @property
     def _adapts_anew(self) -> bool:
         """A continued network is to read the fMLLR features of another GMM than its own."""
         if not self.init or Hybrid(self.init).pipeline == Pipeline() or "network.kind" in self.config.own_code:
             return False  # its features are no GMM's, or we cannot tell how its input layer reads them
-        if not models.is_gmm(self._gmm) or (self._gmm / "raw_trans.1").exists():
-            return False
-        is_its_own = digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl")
-        return Pipeline.of_gmm(self._gmm).fmllr and not is_its_own
+        return Pipeline.is_known(self._gmm) and Pipeline.of_gmm(self._gmm).fmllr and not self._keeps_its_gmm
 
     def _pipeline(self) -> Pipeline:
-        if self.init:
+        if self._adapts_anew:
+            return Pipeline.of_gmm(self._gmm)
+        if self.init:  # unadapted features lie in much the same space as adapted ones
             theirs = Hybrid(self.init).pipeline
-            # Transforms fit only the GMM that they were estimated for. Unadapted features lie in much the same space.
-            if theirs.fmllr and digests(self.init / SAT_GMM, "final.mdl") == digests(self._gmm, "final.mdl"):
-                return theirs
-            return Pipeline.of_gmm(self._gmm) if self._adapts_anew else replace(theirs, fmllr=False)
+            return replace(theirs, fmllr=theirs.fmllr and self._keeps_its_gmm)
         if not self.dbn:
             return Pipeline() if self.raw_feats else Pipeline.of_gmm(self._gmm)
         made = ModelInfo.read(self.dbn, "dbn")
@@ -246,7 +248,7 @@ class Training(DeviceStep):
 
         def labels() -> dict[str, Any]:
             if not path.exists():
-                sources = as_sources(work, outputs(network, source.read(work)), align.parts(source.data))
+                sources = partial(as_sources, work, outputs(network, source.read(work)))
                 model = self.train.ali / "final.mdl"
                 align.align(work, model, source.data, self.lang, sources).replace(path)
             return dict(align.to_pdfs(work, sh("cat {}", path), self.train.ali))
