@@ -9,7 +9,7 @@ from ..core.progress import say
 from ..corpora.folder import TEXT, read_transcript
 from ..steps.align import Alignment as AlignmentStep
 from .common import Invocation, add_code_option, code_of, path, resources
-from .recordings import audio_files, keys_of
+from .recordings import audio_files, keys_of, lasting_objects
 
 if TYPE_CHECKING:
     from ..recognizer import Alignment, Recognizer
@@ -48,7 +48,8 @@ def main(invocation: Invocation) -> None:
 
     files = audio_files(args.audio)
     grids = _textgrid_paths(files, args.textgrids) if args.textgrids else {}
-    model = Recognizer(args.model_dir, lang=args.lang, code=args.code, resources=resources(args))
+    with lasting_objects():
+        model = Recognizer(args.model_dir, lang=args.lang, code=args.code, resources=resources(args))
     aligned, faults = _align_files(model, files)
     for file, key in zip(files, keys_of(files), strict=True):
         if result := aligned.get(file):

@@ -1,8 +1,6 @@
 """What the commands share: common options, and failing without a traceback."""
 
 import argparse
-import atexit
-import gc
 import os
 import re
 import shlex
@@ -113,9 +111,6 @@ def guarded(main: Callable[[], object]) -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)  # read when torch is imported
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Importing torch makes some 200,000 lasting objects. Searching them for garbage, then and at exit, takes 0.4 s.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         main()
     except Error as error:

@@ -1,6 +1,8 @@
-"""The audio files that `transcribe` and `align` are given."""
+"""What `transcribe` and `align` share: their audio files, and a quick start."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import Error
@@ -26,3 +28,14 @@ def keys_of(files: Sequence[Path]) -> list[str]:
         if len(set(keys)) == len(keys):
             return keys
     return [f"{key}~{number}" for number, key in enumerate(keys, 1)]
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For loading a model. Searching torch's objects for garbage, on import and at exit, takes a third of a second."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from ..core.errors import Error
 from ..core.progress import say
 from .common import Invocation, add_code_option, path, resources
-from .recordings import audio_files, keys_of
+from .recordings import audio_files, keys_of, lasting_objects
 
 
 def _weight(text: str) -> float:
@@ -32,7 +32,8 @@ def main(invocation: Invocation) -> None:
     from ..recognizer.spans import ctm
 
     files = audio_files(args.audio)
-    model = Recognizer(args.model_dir, graph, lm_weight=args.lm_weight, code=args.code, resources=resources(args))
+    with lasting_objects():
+        model = Recognizer(args.model_dir, graph, lm_weight=args.lm_weight, code=args.code, resources=resources(args))
     recordings = [Audio(file, speaker=str(file.parent) if args.by_speaker else None) for file in files]
     results, failed = model.transcribe_all(recordings, with_times=args.ctm or args.json), 0
     for file, key, result in zip(files, keys_of(files), results, strict=True):
