@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from helpers import (
+    CPU,
     QUICK_LATTICES,
     ROOT,
     SMOKE,
@@ -25,6 +26,8 @@ from helpers import (
     table,
     tree,
 )
+from sparse_dropout.core.step import temporary_work
+from sparse_dropout.kaldi.search import rescore
 
 
 def test_one_command_on_the_sample_changes_nothing_of_theirs(setup):
@@ -43,6 +46,21 @@ def test_one_command_on_the_sample_changes_nothing_of_theirs(setup):
     assert float(kaldi(script, rows["exp/dnn"][2], cwd=setup).split()[1]) == rows["exp/dnn"][1]
     again = run_dnn(setup, "exp/gmm/", "exp/dnn/", *TINY, *QUICK_LATTICES)
     assert again.stdout == first.stdout and not steps_run(again)
+
+
+def test_best_paths_and_lattices_replace_each_other(setup):
+    first = run_dnn(setup, "exp/gmm", "exp/dnn", *TINY, *QUICK_LATTICES)
+    rows = table(run_dnn(setup, "exp/gmm", "exp/dnn", "--best-path", *TINY))
+    assert not list(setup.glob("exp/dnn*/decode_*/lat.*")) and 35 < rows["exp/dnn"][1] < 70
+    assert rows["exp/gmm"][0] == pytest.approx(table(first)["exp/gmm"][0], abs=3)
+    assert "--best-path" in (setup / "exp/dnn/report.html").read_text(), "the command that repeats the run"
+    assert run_dnn(setup, "exp/gmm", "exp/dnn", *TINY, *QUICK_LATTICES).stdout == first.stdout
+
+    # A scoring script may choose a setting with an insertion penalty, and hyp.txt must follow it.
+    with temporary_work(CPU) as work:
+        found = rescore(work, setup / "exp/gmm/graph", setup / "exp/dnn/decode_dev", ["4", "4_0.0", "4_5"])
+    assert found["4_0.0"] == found["4"]
+    assert sum(map(len, found["4_5"].values())) < sum(map(len, found["4"].values()))
 
 
 def test_with_no_dev_set_no_alignments_and_their_own_decoding(setup):

@@ -32,6 +32,7 @@ def main(invocation: Invocation) -> None:
         parser.add_argument(name, type=path, metavar="DIR", help=meaning)
     for name, meaning in REPEATABLE.items():
         parser.add_argument(name, type=path, metavar="DIR", action="append", default=[], help=f"{meaning}; repeatable")
+    parser.add_argument("--best-path", action="store_true", help="no lattices and our own scoring: quick for phones")
     experiments.add_options(parser)
     args = parser.parse_args(invocation.arguments)
 
@@ -45,6 +46,7 @@ def main(invocation: Invocation) -> None:
         dev=args.dev or (data / "dev" if (data / "dev").exists() else None),
         tests=args.test or ([data / "test"] if (data / "test").exists() else []),
         script=(root if (root / "local/score.sh").exists() else Path()).resolve() / "local/score.sh",
+        best_path=args.best_path,
         tag=graph_tag(graph),
         raw_feats=args.raw_feats,
     )
@@ -52,6 +54,8 @@ def main(invocation: Invocation) -> None:
     for name in [*FOLDERS, *REPEATABLE]:
         given = getattr(args, name[2:].replace("-", "_")) or []
         command += [word for folder in (given if name in REPEATABLE else given and [given]) for word in (name, folder)]
+    if args.best_path:
+        command.append("--best-path")
     drop_in = DropIn(
         gmm=gmm,
         graph=graph,

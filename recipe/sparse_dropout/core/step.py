@@ -183,6 +183,8 @@ class Step:
         return True
 
     def _publish(self, work: Work) -> dict[str, str]:
+        if not self.guest:  # the old lattices' scores go first, since best paths write files of the same names
+            self._discard_all("score.stamp.json")
         stamp, new = self.stamp(), {name: digest(work.out / name) for name in files_in(work.out)}
         present = {name for name in new if os.path.lexists(self.dir / name)}
         # A file that is already right stays, and so does a user's edit of one that we would write the same again.
@@ -194,16 +196,19 @@ class Step:
         if theirs and not self.displaces:
             raise Error(f"{self.dir / theirs[0]} exists and was not made by this step; move it away")
         move_aside(self.dir, theirs, "was not made by this step")
-        if not self.guest:  # old scores must not lie beside a new model or new lattices
-            for pattern in "score.stamp.json", "*/score.stamp.json", "*/decode.stamp.json":
-                for path in self.dir.glob(pattern):
-                    Stamp.read(path).discard()
+        if not self.guest:  # old decodings must not lie beside a new model
+            self._discard_all("*/score.stamp.json")
+            self._discard_all("*/decode.stamp.json")
         stamp.discard(keeping=staying)
         replace(self.stamp(), coming=new).write()
         for name in new.keys() - staying:
             (self.dir / name).parent.mkdir(parents=True, exist_ok=True)
             (work.out / name).replace(self.dir / name)
         return new
+
+    def _discard_all(self, pattern: str) -> None:
+        for path in self.dir.glob(pattern):
+            Stamp.read(path).discard()
 
     def _refuse_to_undo_edits(self, stamp: Stamp, replaced: list[str]) -> None:
         if edited := [name for name in replaced if stamp.files.get(name) and not stamp.is_as_written(name)]:

@@ -150,9 +150,12 @@ def rescore(work: Work, graph: Path, decode_dir: Path, settings: Sequence[str]) 
 
     def script(setting: str) -> str:
         weight, _, penalty = setting.partition("_")
-        template = "cat {} | gunzip | lattice-scale --inv-acoustic-scale={} ark:- ark:- | "
-        template += "lattice-add-penalty --word-ins-penalty={} ark:- ark:- | lattice-best-path ark:- ark,t:{}"
-        return sh(template, files, weight, penalty or 0, folder / setting)
+        # Reading the lattices is most of the work, so they pass through as few programs as possible.
+        pipeline = [sh("cat {} | gunzip", files)]
+        if penalty:
+            pipeline.append(sh("lattice-add-penalty --word-ins-penalty={} ark:- ark:-", penalty))
+        pipeline.append(sh("lattice-best-path --acoustic-scale={} ark:- ark,t:{}", 1 / float(weight), folder / setting))
+        return " | ".join(pipeline)
 
     run_all(work, "best_path", map(script, settings), len(settings))
     return {s: {key: speller.spell(ids) for key, ids in read_table(folder / s).items()} for s in settings}
