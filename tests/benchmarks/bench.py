@@ -66,3 +66,8 @@ def show(work, unit, rounds):
         theirs = median(peers[name] for _, peers in rounds)
         print(f"    {name}: {theirs:,.{digits}f} {unit}; our speed is {median(ratios):.2f}x{spread}")
     sys.stdout.flush()
+
+
+def repeated(table, prefixes, file):
+    """A data directory's list with each utterance, and each speaker, once for every prefix."""
+    return {p + key: p * (file == "utt2spk") + value for p in prefixes for key, value in table.items()}

@@ -6,6 +6,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from commands import Commands
 from pipeline import Recipe
 
 
@@ -23,9 +24,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=rows, default=rows)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        recipe = Recipe(args, Path(scratch))
         for row in args.only:
-            getattr(recipe, row)()
+            kind = Commands if hasattr(Commands, row) else Recipe
+            getattr(kind(args, Path(scratch)), row)()
 
 
 if __name__ == "__main__":

@@ -1,26 +1,20 @@
-"""The rows for the rest of the recipe: against Kaldi's scripts, and on small and large inputs."""
+"""The rows that race Kaldi's scripts, and the one for streaming."""
 
 import json
-import shlex
-from itertools import cycle, product
-from string import ascii_lowercase
+from itertools import product
 
-import numpy as np
 import soundfile
-from lhotse.recipes.timit import get_speakers
 
-from bench import CORES, ROOT, Bench, show
-from sparse_dropout.core.files import read_table, write_table
+from bench import CORES, ROOT, Bench, repeated, show
+from sparse_dropout.core.files import write_table
 from sparse_dropout.core.step import Resources, temporary_work
 from sparse_dropout.kaldi.data import DataDir
 from sparse_dropout.kaldi.frontend import FrontEnd
-from sparse_dropout.kaldi.install import cache_dir
 from sparse_dropout.kaldi.jobs import sh
 from sparse_dropout.kaldi.tied import SPLICE, sizes
 from sparse_dropout.kaldi.wavs import Wavs
 from sparse_dropout.report.scoring import rates
 
-TIMIT_COPIES = {"train": 38, "dev": 25, "test": 12}  # of the sample's sets, to reach TIMIT's
 FOLDER_FILES = 400
 
 
@@ -141,62 +135,3 @@ class Recipe(Bench):
             seconds, gib = self.cost("train.py", *options, name, "held_out", self.lang, name, self.ali, "big")
             speed = self.speed("big", "epochs")
             print(f"{times}x the data in {budget} GiB: {speed:,.0f} frames/s, peak {gib:.2f} GiB, {seconds:.0f} s")
-
-    def stages(self):
-        """Each stage on the sample's audio, repeated to TIMIT's size and to ten times that. The network is tiny."""
-        self.run("{}/run.sh --work sample --stop-stage 0", ROOT)
-        tiny = "systems=sparse", "network.hidden_layers=1", "network.hidden_units=64", "finetune.max_epochs=1"
-        options = ["--config", ROOT / "conf/smoke.toml", *(f"--set={s}" for s in (*tiny, "pretrain.gaussian_epochs=1"))]
-        for times, (name, copies), file in product((1, 10), TIMIT_COPIES.items(), ("wav.scp", "text", "utt2spk")):
-            table = read_table(self.dir / "sample/data" / name / file)
-            prefixes = [f"{copy:03}-" for copy in range(copies * times)]
-            write_table(self.dir / f"corpus{times}/data" / name / file, repeated(table, prefixes, file))
-        for stage in map(str, range(8)):
-            words = *options, "--stage", stage, "--stop-stage", stage
-            costs = [self.cost(ROOT / "run.sh", *words, "--corpus", f"corpus{n}", "--work", f"w{n}") for n in (1, 10)]
-            print(
-                "Stage {}: {:.1f} s and {:.2f} GiB; at 10x, {:.1f} s and {:.2f} GiB".format(stage, *costs[0], *costs[1])
-            )
-
-    def _timit_of_full_size(self):
-        invented = ["mz" + "".join(name) + "9" for name in product(ascii_lowercase, repeat=2)]
-        speakers = [f"train/dr1/{s}" for s in invented[:462]] + [
-            f"test/dr1/{s}" for part in get_speakers() for s in part
-        ]
-        for speaker, source in zip(speakers, cycle(sorted(cache_dir().glob("timit-sample/dr*")))):
-            (self.dir / "timit" / speaker).parent.mkdir(parents=True, exist_ok=True)
-            (self.dir / "timit" / speaker).symlink_to(source)
-
-    def commands(self):
-        recipe = f"{shlex.quote(str(ROOT / 'run.sh'))} "
-        smoke = recipe + f"--work smoke --config {shlex.quote(str(ROOT / 'conf/smoke.toml'))}"
-        self.run(recipe + "--work sample --stop-stage 0")
-        speech = np.concatenate([soundfile.read(p, dtype="int16")[0] for p in self.dir.glob("sample/data/*/wav/*")])
-        for name, seconds in ("short", 3), ("hour", 3600):
-            soundfile.write(self.dir / f"{name}.wav", np.resize(speech, seconds * 16000), 16000)
-        self._timit_of_full_size()
-        self.run("cp -r sample/data/train/wav sentences")
-        for key, text in read_table(self.dir / "sample/data/train/text").items():
-            (self.dir / f"sentences/{key}.txt").write_text(text)
-        align = "align.py smoke/exp/sparse smoke/data/lang "
-        transcribe = "transcribe.py smoke/exp/sparse smoke/exp/gmm/graph "
-        for label, script in {
-            "--help": recipe + "--help",
-            "A configuration error": recipe + "--set seeed=1 || true",
-            "conf/smoke.toml on the sample": smoke,
-            "The same again": smoke,
-            "Stage 0 on a TIMIT tree of full size": recipe + "--corpus timit --work full --stop-stage 0",
-            "Stage 1 on it": recipe + "--work full --stage 1 --stop-stage 1",
-            "Export": "export_nnet3.py smoke/exp/sparse nnet3",
-            "Transcribing 3 s": transcribe + "short.wav",
-            "Transcribing an hour": transcribe + "hour.wav",
-            "Aligning one sentence": align + "sentences/faem0_sx42.wav",
-            "Aligning the sample's 96": align + "sentences",
-            "Comparing five decodings": "python3 -m sparse_dropout compare smoke/exp/*/decode_test",
-        }.items():
-            show(label, "s", [(self.run(script)[0], {})])
-
-
-def repeated(table, prefixes, file):
-    """A data directory's list with each utterance, and each speaker, once for every prefix."""
-    return {p + key: p * (file == "utt2spk") + value for p in prefixes for key, value in table.items()}
