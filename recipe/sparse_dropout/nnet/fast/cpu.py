@@ -40,10 +40,12 @@ class Weights:
                 lr=rate, beta1=momentum, beta2=ADAM_BETA2, eps=ADAM_EPSILON, weight_decay=self.decay,
             )  # fmt: skip
         else:
+            # Not by addmm's beta: in bf16, each new value of that compiles and keeps a kernel of its own.
+            self.velocity.mul_(momentum)
             if inputs is None:
-                self.velocity.mul_(momentum).add_(delta.sum(1))
+                self.velocity.add_(delta.sum(1))
             else:
-                self.velocity.addmm_(delta, inputs.T, beta=momentum)
+                self.velocity.addmm_(delta, inputs.T)
             if self.decay:
                 self.value.mul_(1 - rate * self.decay)
             self.value.add_(self.velocity, alpha=-rate)
