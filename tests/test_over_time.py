@@ -43,6 +43,19 @@ def test_a_tdnn_gives_every_frame_an_output_from_no_more_than_its_context(stride
     assert seen.tolist() == list(range(30 - network.encoder.context, 30 + network.encoder.context + stride))
 
 
+@pytest.mark.parametrize(("kind", "sizes"), [("mlp", 2), ("tdnn", 2), ("lstm", 6)])
+def test_bf16_meets_few_sizes_of_product_and_its_spare_frames_change_nothing(kind, sizes):
+    torch.manual_seed(0)
+    network, seen = Network(config(f"network.kind={kind}"), 5, 7).eval(), set()
+    utterances = [torch.randn(frames, 5) for frames in (1, 20, 64, 70, 100, 127)]
+    exact = list(map(network, utterances))
+    network.encoder.rules[0].register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].shape))
+    for features, expected in zip(utterances, exact, strict=True):
+        with torch.autocast("cpu", torch.bfloat16):
+            torch.testing.assert_close(network(features), expected, atol=0.03, rtol=0)
+    assert len(seen) == sizes
+
+
 @pytest.mark.parametrize("kind", ["tdnn", "lstm"])
 def test_it_learns_with_streaming_and_resumes_exactly(smoke, setup, monkeypatch, kind):
     overrides = f"network.kind={kind}", "data.memory_gib=0.003"

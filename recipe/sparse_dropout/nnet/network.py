@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from ..core.code import Code, class_name
 from ..core.config import Config, per_layer
@@ -21,6 +21,8 @@ from .tdnn import Tdnn
 
 ENCODERS: dict[str, type[Encoder]] = {"mlp": Mlp, "tdnn": Tdnn, "lstm": Lstm}
 FORWARD_FRAMES = {"cpu": 512, "cuda": 8192}  # frames at a time: what fits a CPU's cache, and what fills a GPU
+# In bf16 a CPU compiles and keeps a kernel for each new size of product, which costs more than a few spare frames do.
+BF16_LENGTH_STEP = 64
 
 
 def encoder_class(config: Config, code: Mapping[str, Code]) -> type[Encoder]:
@@ -83,14 +85,23 @@ class Network(nn.Module):
 
     def log_posteriors(self, buffer: FrameBuffer) -> Iterator[tuple[Tensor, Tensor]]:
         """Frame numbers and their log-posteriors, a block or an utterance at a time to bound memory."""
-        everything, context = torch.arange(len(buffer), device=self.mean.device), self.encoder.context
-        if self.framewise:
-            for frames in everything.split(FORWARD_FRAMES.get(self.mean.device.type, 512)):
-                yield frames, self.logits(buffer.windows(frames, self.offsets).flatten(1)).float().log_softmax(1)
-        else:
-            for frames in everything.split(list(buffer.lengths)):
-                offsets = torch.arange(-context, len(frames) + context, device=frames.device)
-                yield frames, self.logits(buffer.windows(frames[:1], offsets)).float().log_softmax(1)
+        # Other networks, such as an LSTM, would carry the spare frames back into the real ones.
+        may_pad = self.framewise or type(self.encoder) is Tdnn
+        step = BF16_LENGTH_STEP if may_pad and torch.is_autocast_enabled("cpu") else 1
+        for frames, inputs in self._inputs(buffer, step):
+            yield frames, self.logits(inputs)[: len(frames)].float().log_softmax(1)
+
+    def _inputs(self, buffer: FrameBuffer, step: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        """Frame numbers and what `logits` needs for them, with spare frames at the end up to a multiple of `step`."""
+        device, context = self.mean.device, self.encoder.context
+        sizes = FORWARD_FRAMES.get(device.type, 512) if self.framewise else list(buffer.lengths)
+        for frames in torch.arange(len(buffer), device=device).split(sizes):
+            spare = -len(frames) % step
+            if self.framewise:
+                yield frames, buffer.windows(pad(frames, (0, spare)), self.offsets).flatten(1)
+            else:
+                offsets = torch.arange(-context, len(frames) + spare + context, device=device)
+                yield frames, buffer.windows(frames[:1], offsets)
 
     def hidden_outputs(self, buffer: FrameBuffer) -> list[Tensor]:
         """Each hidden layer's outputs (frames, units), before dropout or its scaling: what Figure 2 counts."""
@@ -103,8 +114,8 @@ class Network(nn.Module):
             for module in self.encoder.modules():
                 if isinstance(module, SparseDropout):
                     hooks.enter_context(module.register_forward_pre_hook(note))
-            for _ in self.log_posteriors(buffer):
-                pass
+            for _, inputs in self._inputs(buffer):
+                self.logits(inputs)
         if self.framewise:
             return [torch.cat(blocks) for blocks in seen.values()]
         return [torch.cat(list(map(self.encoder.for_each_frame, each, buffer.lengths))) for each in seen.values()]
