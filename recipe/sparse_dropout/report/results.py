@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.code import class_name
-from ..core.config import Config, shown
+from ..core.config import Config, Dropout, shown
 from ..core.files import read_json
 from ..core.tables import aligned
 from ..kaldi.data import DataDir
@@ -119,10 +119,15 @@ class Results:
     def label(self, name: str) -> str:
         return self.runs[name][0].label
 
+    def _rules(self) -> dict[str, Dropout]:
+        return {name: config.dropout.effective for name in self.networks if (config := self.runs[name][0].config)}
+
+    def _standard_dropouts(self) -> list[str]:
+        return [name for name, rule in self._rules().items() if rule.rate and not rule.rule]
+
     def _compare(self, test: str) -> list[Comparison]:
-        rules = {name: config.dropout.effective for name in self.networks if (config := self.runs[name][0].config)}
+        rules, standard = self._rules(), self._standard_dropouts()
         plain = [name for name, rule in rules.items() if not (rule.gamma or rule.rate or rule.rule)]
-        standard = [name for name, rule in rules.items() if rule.rate and not rule.rule]
         baselines = [GMM, *plain[:1], *([self.best_on_dev(standard)] if standard else [])]
         if any(rule.rule for rule in rules.values()):  # a user's rule is measured against the paper's, too
             baselines += [name for name, rule in rules.items() if rule.gamma and not rule.rule][:1]
@@ -179,8 +184,10 @@ class Results:
         if self.has_intervals:
             notes["comparisons"] = (
                 f"Intervals are a paired bootstrap over the {speakers} test speakers; they leave out the variation "
-                "between seeds. Standard dropout is represented by its best rate on dev."
+                "between seeds."
             )
+            if len(self._standard_dropouts()) > 1:
+                notes["comparisons"] += " Standard dropout is represented by its best rate on dev."
         elif self.counts_agree:
             notes["comparisons"] = (
                 f"This table ranks nothing: it has {speakers} test speakers, and an interval needs {MIN_SPEAKERS}."
