@@ -1,5 +1,6 @@
 """The rows that have no peer: each stage and each command, on a small and a large input."""
 
+import shlex
 from itertools import cycle, product
 from string import ascii_lowercase
 
@@ -59,7 +60,7 @@ class Commands(Bench):
         for label, line in COMMANDS.items():
             costs = []
             for size in "small", "large":
-                words = [w for word in line.replace("W", size).split() for w in {"SETTINGS": OPTIONS}.get(word, [word])]
+                words = shlex.split(line.replace("W", size).replace("SETTINGS", shlex.join(map(str, OPTIONS))))
                 costs.append(self.cost("python3", "-m", "sparse_dropout", *words))
             show_costs(label, costs)
         self._timit_of_full_size()

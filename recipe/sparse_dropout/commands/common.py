@@ -97,6 +97,10 @@ def add_tensorboard_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tensorboard", type=path, metavar="DIR", help="log each epoch here, for TensorBoard")
 
 
+def add_best_path_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--best-path", action="store_true", help="no lattices and our own scoring: quick for phones")
+
+
 def add_code_option(parser: argparse.ArgumentParser) -> None:
     meaning = "your own rule or network, if the model was trained with one; repeatable"
     parser.add_argument("--code", type=path, action="append", default=[], metavar="FILE.py", help=meaning)

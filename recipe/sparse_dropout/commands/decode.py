@@ -3,7 +3,7 @@ from pathlib import Path
 
 from ..report.outcome import Outcome
 from ..steps.decode import decoding_steps
-from .common import Invocation, add_code_option, code_of, path, resources
+from .common import Invocation, add_best_path_option, add_code_option, code_of, path, resources
 
 
 def main(invocation: Invocation) -> None:
@@ -11,7 +11,7 @@ def main(invocation: Invocation) -> None:
     parser.add_argument("--transform-dir", type=path, metavar="DIR", help="fMLLR transforms for this data")
     parser.add_argument("--srcdir", type=path, metavar="MODEL_DIR", help="the model (default: above <decode-dir>)")
     parser.add_argument("--weights-from", type=path, metavar="DECODE_DIR", help="use the weight that was best there")
-    parser.add_argument("--best-path", action="store_true", help="no lattices and our own scoring: quick for phones")
+    add_best_path_option(parser)
     add_code_option(parser)
     args = parser.parse_args(invocation.arguments)
     config = invocation.config(args)

@@ -8,7 +8,7 @@ from ..experiment.dropin import DropIn, find_graph, graph_tag
 from ..experiment.plan import Evaluation
 from ..experiment.systems import one_system
 from . import experiments
-from .common import Invocation, path, resources
+from .common import Invocation, add_best_path_option, path, resources
 
 FOLDERS = {
     "--train": "training data (data/train)",
@@ -32,7 +32,7 @@ def main(invocation: Invocation) -> None:
         parser.add_argument(name, type=path, metavar="DIR", help=meaning)
     for name, meaning in REPEATABLE.items():
         parser.add_argument(name, type=path, metavar="DIR", action="append", default=[], help=f"{meaning}; repeatable")
-    parser.add_argument("--best-path", action="store_true", help="no lattices and our own scoring: quick for phones")
+    add_best_path_option(parser)
     experiments.add_options(parser)
     args = parser.parse_args(invocation.arguments)
 
